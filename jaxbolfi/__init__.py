@@ -1,0 +1,1 @@
+"""Bayesian inference for expensive simulators that have no likelihood."""

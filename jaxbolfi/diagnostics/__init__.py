@@ -1,0 +1,1 @@
+"""Checks of whether a posterior can be trusted."""
