@@ -1,0 +1,54 @@
+"""Calling compiled kernels from the host with few shapes, so that each compiles once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (JAX's LAPACK must be loaded before it can be found)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """The setting of our own numerical work: float64, and BLAS threads that do not spin against XLA's."""
+    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+def padded_size(rows: int, smallest: int = 64) -> int:
+    """The next power of two."""
+    return max(smallest, 1 << (rows - 1).bit_length())
+
+
+def pad(array: np.ndarray, rows: int, fill: float = 0.0) -> np.ndarray:
+    """`array` with rows of `fill` added up to `rows`."""
+    padded = np.full((rows, *array.shape[1:]), fill, array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def fetch(tree: Any) -> Any:
+    """Device arrays as NumPy arrays. Every wait of the inference for the device goes through here."""
+    return jax.device_get(tree)
+
+
+def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
+    """A row-wise compiled `kernel` applied in chunks of one size: bounded memory, one compilation, one fetch."""
+    size = 512 if jax.default_backend() == "cpu" else 4096
+    count = max(1, -(-len(rows) // size))
+    chunks = pad(rows, count * size).reshape(count, size, *rows.shape[1:])
+    parts = fetch([kernel(chunk) for chunk in chunks])
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(rows)], *parts)

@@ -1,0 +1,61 @@
+"""Unit-free coordinates for the parameters: a warp of each one, then a shift and a scale."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbolfi.arrays import Bools, Floats
+
+
+class Coordinates(NamedTuple):
+    """x = (w(v) - centre) / scale, where w is the identity, log|v|, or asinh((v - median) / spread).
+
+    The methods take NumPy or `jax.numpy` as `xp`, so that the host and traced code share one definition.
+    """
+
+    logged: Bools
+    compressed: Bools
+    median: Floats
+    spread: Floats
+    centre: Floats
+    scale: Floats
+
+    def forward(self, values: Any, xp: ModuleType = np) -> Any:
+        ratio = xp.where(self.logged, values / np.where(self.logged, self.median, 1.0), 1.0)
+        offset = (values - self.median) / self.spread
+        warped = xp.where(self.compressed, xp.arcsinh(offset), offset)
+        warped = xp.where(self.logged, xp.log(xp.maximum(ratio, xp.finfo(ratio.dtype).tiny)), warped)
+        return (warped - self.centre) / self.scale
+
+    def inverse(self, x: Floats) -> Floats:
+        warped = x * self.scale + self.centre
+        bounded = np.clip(warped, -600, 600)
+        offset = np.where(self.compressed, np.sinh(bounded), warped)
+        return np.where(self.logged, self.median * np.exp(bounded), self.median + self.spread * offset)
+
+    def log_jacobian(self, x: Floats) -> Floats:
+        """log |dv / dx|."""
+        warped = x * self.scale + self.centre
+        log_cosh = np.logaddexp(warped, -warped) - np.log(2)
+        terms = np.where(self.logged, warped, np.where(self.compressed, log_cosh, 0.0))
+        units = np.where(self.logged, np.abs(self.median), self.spread) * self.scale
+        return terms.sum(-1) + np.log(units).sum()
+
+
+def _tail_weight(draws: Floats) -> Floats:
+    """The central 98% range over the interquartile range: 2 for a uniform law, 3.4 for a normal one."""
+    low, first, third, high = np.quantile(draws, [0.01, 0.25, 0.75, 0.99], axis=0)
+    return (high - low) / np.maximum(third - first, np.finfo(float).tiny)
+
+
+def choose_coordinates(draws: Floats) -> Coordinates:
+    """Coordinates in which the prior `draws` have zero mean, unit variance and moderate tails."""
+    first, median, third = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
+    one_signed = (draws >= 0).all(0) | (draws <= 0).all(0)
+    logs = np.log(np.maximum(np.abs(draws), np.finfo(float).tiny))
+    tails = _tail_weight(draws)
+    logged = one_signed & (_tail_weight(logs) < 0.9 * tails)
+    unscaled = Coordinates(logged, ~logged & (tails > 7), median, third - first, 0 * median, 0 * median + 1)
+    warped = unscaled.forward(draws)
+    return unscaled._replace(centre=warped.mean(0), scale=warped.std(0))
