@@ -11,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import CACHE, DEFAULT_DATA
 from benchmarks.peers import models
 from jaxbolfi import examples
 from jaxbolfi.examples.classic import BOYS_IN_BED, OBSERVED_MEAN
 
-CACHE = Path(__file__).parent / ".cache"
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 SBIBM = (
     "two_moons",

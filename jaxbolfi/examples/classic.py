@@ -96,7 +96,7 @@ def ma2(observed: ArrayLike = (0.869, 0.308), *, discrepancy: Discrepancy = None
 
 
 def distance_moduli(redshifts: np.ndarray, omega_m: Array, w: Array) -> Array:
-    """25 + 5 log₁₀(d/Mpc) in flat wCDM: d = (1 + z)(c/H₀) ∫₀ᶻ [Ωm(1 + z′)³ + (1 − Ωm)(1 + z′)³⁽¹⁺ʷ⁾]^−½ dz′."""
+    """25 + 5 log₁₀(d/Mpc) in flat wCDM: d = (1 + z)(c/H₀) ∫₀ᶻ dz/E, E² = Ωm(1 + z)³ + (1 − Ωm)(1 + z)³⁺³ʷ."""
     nodes, weights = np.polynomial.legendre.leggauss(12)
     log_expansion = jnp.array(np.log1p(np.outer(redshifts, (nodes + 1) / 2)))
     density = omega_m * jnp.exp(3 * log_expansion) + (1 - omega_m) * jnp.exp(3 * (1 + w) * log_expansion)
