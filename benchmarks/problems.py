@@ -13,8 +13,6 @@ import numpy as np
 
 from benchmarks.harness import CACHE, DEFAULT_DATA
 from benchmarks.peers import models
-from jaxbolfi import examples
-from jaxbolfi.examples.classic import BOYS_IN_BED, OBSERVED_MEAN
 
 
 SBIBM = (
@@ -52,6 +50,8 @@ class Case:
 
     @cached_property
     def problem(self):
+        from jaxbolfi import examples  # Scoring alone needs no JAX.
+
         return getattr(examples, self.name)(*self.inputs, discrepancy=self.discrepancy)
 
     @cached_property
@@ -84,9 +84,12 @@ class Case:
 def _inputs(name, data, observation):
     if name == "supernovae":
         return models.jla(data)
+    if name in ("gaussian_mean", "influenza"):
+        from jaxbolfi.examples.classic import BOYS_IN_BED, OBSERVED_MEAN
+
+        return (OBSERVED_MEAN if name == "gaussian_mean" else BOYS_IN_BED,)
     if name not in SBIBM:
-        fixed = {"gaussian_mean": OBSERVED_MEAN, "influenza": BOYS_IN_BED}
-        return (fixed[name] if name in fixed else models.load(name, data).observed,)
+        return (models.load(name, data).observed,)
     tables = ("design_matrix", "prior_precision") if name == "bernoulli_glm" else ()
     return (
         models.sbibm_table(data, name, observation, "observation"),
