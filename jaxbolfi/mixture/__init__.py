@@ -1,0 +1,1 @@
+"""Gaussian mixtures: the Gibbs kernel, its Metropolis moves and relabelling."""
