@@ -1,0 +1,125 @@
+"""A JAX simulator written for one run, vmapped and jitted in chunks of fixed width."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbolfi.arrays import Floats, fetch
+from jaxbolfi.compiling import kernel
+from jaxbolfi.outputs import as_arrays, flatten
+from jaxbolfi.simulators.seeds import run_seeds
+from jaxbolfi.simulators.tracing import Traced, trace
+
+# (Most runs in a chunk, most elements in one of its arrays) on each device. A study uses the narrowest,
+# in which padding is almost free; the widest keeps the device full in bounded memory.
+_CPU_WIDTHS = ((8, 2**12), (512, 2**18), (2**15, 2**21))
+_ACCELERATOR_WIDTHS = ((256, 2**20), (2**14, 2**24), (2**20, 2**27))
+
+
+class CompiledSimulator:
+    """`simulator(key, theta)`, where the key is `jax.random.key(seed of the run)`.
+
+    It is traced here, so it runs in the float precision in force now, whoever calls it later.
+    """
+
+    def __init__(self, simulator: Callable[..., Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+        def run(seed: jax.Array, theta: dict[str, jax.Array]) -> Any:
+            return as_arrays(simulator(jax.random.key(seed), theta), jnp)
+
+        self.float64 = bool(jax.config.read("jax_enable_x64"))
+        self._dtype = np.float64 if self.float64 else np.float32
+        theta = {name: jax.ShapeDtypeStruct(shape, self._dtype) for name, shape in shapes.items()}
+        self.traced = trace(run, "simulator", jax.ShapeDtypeStruct((), np.uint32), theta)
+        limits = _CPU_WIDTHS if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTHS
+        largest = self.traced.largest_array
+        widths = [
+            max(1, min(runs, elements // largest)) * jax.local_device_count() for runs, elements in limits
+        ]
+        # A callback would see the padding as real runs.
+        self._widths = [1] if self.traced.calls_back else widths
+
+    def outputs(self, seeds: np.ndarray, theta: Mapping[str, Floats]) -> Iterator[list[Any]]:
+        """The output of each run, a chunk at a time."""
+        width = self._widths[0]
+        for start in range(0, len(seeds), width):
+            chunk = seeds[start : start + width]
+            with jax.enable_x64(self.float64):
+                program = _program(self.traced, width > 1)
+                leaves, structure = jax.tree.flatten(fetch(program(*self._chunk(chunk, theta, start, width))))
+            yield [structure.unflatten([leaf[row, ...] for leaf in leaves]) for row in range(len(chunk))]
+
+    def summaries(
+        self, theta: Mapping[str, Floats], seed: int, summary: Traced | None, averaged: int, out: Floats
+    ) -> None:
+        """Fill `out` with the flat summaries of one point a row, each the mean of `averaged` runs."""
+        width = max(w for w in self._widths if w <= max(2 * len(out), self._widths[0]))
+        program = _program(_Summarised(self.traced, summary), width > 1)
+        waiting = []
+        with jax.enable_x64(self.float64):
+            for start in range(0, len(out), width):
+                rows = out[start : start + width]
+                ids = np.arange(start, start + len(rows), dtype=np.uint32) * averaged
+                seeds = (run_seeds(seed, ids + repeat) for repeat in range(averaged))
+                waiting.append((rows, [program(*self._chunk(s, theta, start, width)) for s in seeds]))
+                # The device works on the next chunk while the last one is copied out.
+                while len(waiting) > (start + width < len(out)):
+                    rows, parts = waiting.pop(0)
+                    parts = fetch(parts)
+                    rows[:] = (parts[0] if averaged == 1 else np.mean(parts, 0, dtype=float))[: len(rows)]
+
+    def _chunk(
+        self, seeds: np.ndarray, theta: Mapping[str, Floats], start: int, width: int
+    ) -> tuple[Any, Any]:
+        # Padding repeats a real run: made-up parameters might never leave a while loop.
+        def fill(rows: np.ndarray) -> np.ndarray:
+            return rows if len(rows) == width else rows[np.minimum(np.arange(width), len(rows) - 1)]
+
+        rows = slice(start, start + len(seeds))
+        return fill(seeds), {name: fill(value[rows].astype(self._dtype)) for name, value in theta.items()}
+
+
+class _Summarised(tuple):
+    """A run followed by its summary; all NaN if either holds NaN or inf."""
+
+    def __new__(cls, simulator: Traced, summary: Traced | None) -> "_Summarised":
+        return super().__new__(cls, (simulator, summary))
+
+    def __call__(self, seed: jax.Array, theta: dict[str, jax.Array]) -> jax.Array:
+        simulator, summary = self
+        output = simulator(seed, theta)
+        summaries = flatten(output if summary is None else summary(output), jnp)
+        finite = jnp.isfinite(summaries).all()
+        if summary is not None:
+            finite &= jnp.isfinite(flatten(output, jnp)).all()
+        return jnp.where(finite, summaries, jnp.nan)
+
+
+@lru_cache(maxsize=64)
+def _program(run: Callable[..., Any], vectorised: bool) -> Callable[..., Any]:
+    def single(*chunk: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], run(*jax.tree.map(lambda leaf: leaf[0], chunk)))
+
+    if not vectorised:
+        return kernel(single)
+    batched = jax.vmap(lambda seed, theta: run(seed, theta))
+    if jax.local_device_count() > 1:
+        mesh, rows = jax.sharding.Mesh(jax.local_devices(), "runs"), jax.sharding.PartitionSpec("runs")
+        batched = jax.shard_map(batched, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
+    return kernel(batched)
+
+
+@lru_cache(maxsize=64)
+def on_host(traced: Traced, float64: bool, vectorised: bool = False) -> Callable[..., Any]:
+    """A traced summary or discrepancy as a function of NumPy arrays; `vectorised` over its first argument."""
+    function = jax.vmap(lambda rows, other: traced(rows, other), (0, None)) if vectorised else traced
+    compiled = kernel(lambda *arguments: function(*arguments))
+
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(float64):
+            return fetch(compiled(*arguments))
+
+    return call
