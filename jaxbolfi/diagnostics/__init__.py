@@ -1,1 +1,1 @@
-"""Checks of whether a posterior can be trusted."""
+"""Checks of a posterior: those that every inference gets, the stopping rule, and those that cost runs."""

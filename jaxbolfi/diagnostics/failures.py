@@ -1,0 +1,80 @@
+"""Runs that gave no output: how many, where, why, and whether they bear on the posterior."""
+
+from collections import Counter
+
+import numpy as np
+
+from jaxbolfi.arrays import Bools
+from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
+from jaxbolfi.findings import Diagnostics, Finding
+from jaxbolfi.runs import FAILED, MISSING, Simulations
+from jaxbolfi.tables import columns
+
+MOST_MISSING = 0.15
+
+
+def _where(runs: Simulations, chosen: Bools) -> str:
+    """The range of the parameter that sets the chosen runs apart best."""
+    table = columns(runs.parameters)
+
+    def others_in_range(label: str) -> float:
+        values = table[label]
+        return np.sum(~chosen & (values >= values[chosen].min()) & (values <= values[chosen].max()))
+
+    label = min(table, key=others_in_range)
+    low, high = (f"{end(table[label][chosen]):.4g}" for end in (np.min, np.max))
+    return f"{label} = {low}" if low == high else f"{label} from {low} to {high}"
+
+
+def _why(runs: Simulations, chosen: Bools) -> str:
+    reasons = Counter(" ".join((runs.errors[i] or "no message").split()) for i in np.flatnonzero(chosen))
+    reason, count = reasons.most_common(1)[0]
+    shortened = reason if len(reason) <= 200 else f"{reason[:100]} ... {reason[-100:]}"
+    return f"The commonest cause ({count}): {shortened.rstrip('.')}."
+
+
+def _account(runs: Simulations, chosen: Bools, what: str) -> str:
+    return f"{chosen.sum()} of {len(runs)} runs {what}, at {_where(runs, chosen)}. {_why(runs, chosen)}"
+
+
+def check_failed(around: Neighbourhood) -> Diagnostics:
+    """Parameters where the simulator fails cannot have produced the data: the posterior is right without them."""
+    runs, success = around.runs, around.posterior.success_probability
+    failed = runs.status == FAILED
+    if not failed.any():
+        return Diagnostics()
+    excluded = success(around.run_x) < 0.5 * np.median(success(around.probes))
+    cutting = int(np.sum(failed & excluded & around.inside))
+    cause = _account(runs, failed, "failed")
+    if cutting:
+        finding = Finding(
+            "failure_region",
+            f"{cause} The region where it fails cuts into the posterior, which gives that region no mass.",
+            "That is right if the model is impossible there. If the failures are a bug, fix it and infer again.",
+            serious=False,
+        )
+    else:
+        advice = "No region of failures reaches the posterior; `simulations.errors` has every message."
+        finding = Finding("failed", cause, advice, serious=False)
+    return Diagnostics((finding,), {"failed": int(failed.sum()), "failed_cutting": cutting})
+
+
+def check_missing(around: Neighbourhood) -> Diagnostics:
+    """A time-out says nothing against its parameters, so the posterior there rests on no evidence."""
+    runs = around.runs
+    missing = runs.status == MISSING
+    if not missing.any():
+        return Diagnostics()
+    centre, scale = around.probes.mean(axis=0), around.probes.std(axis=0) + 1e-12
+    probes, points = (around.probes - centre) / scale, (around.run_x - centre) / scale
+    nearest_run = np.argmin(np.sum(points**2, axis=1) - 2 * probes @ points.T, axis=1)
+    share = float(missing[nearest_run].mean())
+    many = bool(share > MOST_MISSING and np.sum(missing[np.unique(nearest_run)]) > 2)
+    finding = Finding(
+        "missing",
+        f"{_account(runs, missing, 'timed out or were killed')} They are the nearest runs to {share:.0%} of the "
+        "posterior" + (", where the surrogate can only extrapolate." if many else "."),
+        "Allow a longer time-out or more memory, and infer again." if many else "They count as missing data.",
+        serious=many,
+    )
+    return Diagnostics((finding,), {"missing": int(missing.sum()), "missing_share": share})

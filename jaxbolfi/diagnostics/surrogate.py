@@ -1,0 +1,112 @@
+"""Has the surrogate seen enough runs, and does it describe them?"""
+
+import numpy as np
+
+from jaxbolfi.arrays import Floats
+from jaxbolfi.diagnostics.distances import ks_between, ks_of_reweighting
+from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
+from jaxbolfi.findings import Diagnostics, Finding
+
+MOST_UNCERTAINTY = 0.14
+MOST_DRIFT = 0.3
+MOST_BIAS = 4.5
+SPREAD_RANGE = (0.5, 1.8)
+NOTABLE_THRESHOLD_SHIFT = 0.05
+MORE_RUNS = "Raise the budget, to twice as much or more; with `store=` the runs made so far are reused."
+
+
+def plausible_shifts(around: Neighbourhood) -> Floats:
+    """The KS distance from the posterior to each of those that 64 plausible surrogates give."""
+    plausible = around.fit.plausible_log_likelihoods(around.probes, np.random.default_rng(0), 64)
+    return ks_of_reweighting(around.probes, plausible - around.probe_log_likelihood)
+
+
+def check_uncertainty(around: Neighbourhood) -> Diagnostics:
+    """If the GP is calibrated the simulator is one of its draws, so their mean shift estimates the error."""
+    shift = float(plausible_shifts(around).mean())
+    finding = Finding(
+        "uncertainty",
+        f"The runs do not pin the posterior down: surrogates that fit them equally well move it by {shift:.2f} "
+        f"(KS distance; the limit is {MOST_UNCERTAINTY}).",
+        MORE_RUNS,
+    )
+    return Diagnostics(() if shift <= MOST_UNCERTAINTY else (finding,), {"uncertainty": shift})
+
+
+def check_drift(around: Neighbourhood) -> Diagnostics:
+    posterior = around.posterior
+    if posterior.earlier is None:
+        return Diagnostics()
+    drift = ks_between(posterior.x, posterior.earlier)
+    finding = Finding(
+        "drift",
+        f"The posterior has not settled: the last round moved it by {drift:.2f} "
+        f"(KS distance; the limit is {MOST_DRIFT}).",
+        MORE_RUNS,
+    )
+    return Diagnostics(() if drift <= MOST_DRIFT else (finding,), {"drift": drift})
+
+
+def check_coverage(around: Neighbourhood) -> Diagnostics:
+    """A posterior with hardly a run inside it rests on extrapolation, which no residual can test."""
+    inside = int(np.sum(around.inside & ~around.runs.failed))
+    needed = 4 + 4 * around.posterior.prior.dim
+    finding = Finding(
+        "coverage",
+        f"The runs do not cover the posterior: {inside} of {len(around.runs)} lie inside it, and it takes "
+        f"{needed} to check the surrogate there.",
+        f"{MORE_RUNS} After a change of observation or prior, infer again so that new runs go where they count.",
+    )
+    return Diagnostics(() if inside >= needed else (finding,), {"runs_inside": inside})
+
+
+def check_residuals(around: Neighbourhood) -> Diagnostics:
+    """Leave-one-out residuals near the posterior should have mean 0 and standard deviation 1."""
+    residuals, labels = around.fit.residuals[around.near], around.fit.labels
+    count = len(residuals)
+    spreads = np.sqrt(np.mean(residuals**2, axis=0))
+    biases = np.abs(residuals.mean(axis=0)) * np.sqrt(count)
+    spread = float(np.sqrt(np.mean(spreads**2)))
+    advice = (
+        "See `plot_residuals()` and `plot_surrogate()`. More runs, a narrower prior, or summaries that vary "
+        "smoothly with the parameters help."
+    )
+    findings = []
+    if biases.max() > MOST_BIAS:
+        cause = (
+            f"Near the posterior the surrogate mispredicts {labels[biases.argmax()]!r}: its leave-one-out "
+            f"residuals are off centre by {biases.max():.1f} standard errors."
+        )
+        findings.append(Finding("residuals", cause, advice))
+    if not SPREAD_RANGE[0] <= spread <= SPREAD_RANGE[1]:
+        cause = (
+            f"Near the posterior the runs scatter {spread:.2g} times as much as the surrogate expects, so the "
+            f"posterior is probably too {'wide' if spread < 1 else 'narrow'}."
+        )
+        findings.append(Finding("residuals", cause, advice))
+    return Diagnostics(tuple(findings), {"residual_bias": float(biases.max()), "residual_spread": spread})
+
+
+def check_threshold(around: Neighbourhood) -> Diagnostics:
+    """How far the posterior moves when the threshold is lowered to pass half of the runs that it passes now."""
+    fit, discrepancies = around.fit, around.runs.discrepancies
+    threshold = getattr(fit, "threshold", None)
+    if threshold is None or discrepancies is None:
+        return Diagnostics()
+    passed = discrepancies[~around.runs.failed & (discrepancies <= threshold)]
+    if not len(passed):
+        cause = f"No run has a discrepancy below the threshold of {threshold:.3g}: the likelihood is extrapolated."
+        advice = f"Raise the threshold with `with_threshold()`. Or: {MORE_RUNS}"
+        return Diagnostics((Finding("threshold", cause, advice),), {"runs_passed": 0})
+    lower = float(np.median(passed))
+    stricter = fit.with_threshold(lower).log_likelihood(around.probes)  # type: ignore[attr-defined]
+    shift = float(ks_of_reweighting(around.probes, (stricter - around.probe_log_likelihood)[None])[0])
+    finding = Finding(
+        "threshold",
+        f"The posterior depends on the threshold: lowering it from {threshold:.3g} to {lower:.3g} moves the "
+        f"posterior by {shift:.2f} (KS distance).",
+        "Report the threshold and compare others with `with_threshold()`. Without a discrepancy none is needed.",
+        serious=False,
+    )
+    findings = (finding,) if shift > NOTABLE_THRESHOLD_SHIFT else ()
+    return Diagnostics(findings, {"runs_passed": len(passed), "threshold_shift": shift})

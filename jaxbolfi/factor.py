@@ -1,0 +1,70 @@
+"""The surrogate's likelihood as a function for the user's own JAX code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+if TYPE_CHECKING:
+    from jaxbolfi.posterior import Posterior
+
+
+class SurrogateLikelihood:
+    """log L(theta) over any leading axes of `theta`, under `jit`, `grad` and `vmap` in either precision.
+
+    It holds no prior, and is only as good as the runs near `theta`.
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+        self._in_float32 = _sealed_in_float64(self._of_rows)
+
+    def __call__(self, theta: Mapping[str, Any]) -> jax.Array:
+        values = self._posterior.prior._flatten(theta, jnp)
+        of_rows = self._of_rows if values.dtype == jnp.float64 else self._in_float32
+        return of_rows(values.reshape(-1, values.shape[-1])).reshape(values.shape[:-1])
+
+    def _of_rows(self, values: jax.Array) -> jax.Array:
+        return self._posterior.traced_log_likelihood(self._posterior.prior.coordinates.forward(values, jnp))
+
+
+def _sealed_in_float64(of_rows: Any) -> Any:
+    """A float32 function with a first derivative that evaluates the row-wise `of_rows` in float64.
+
+    A float32 caller's `grad` or `vmap` would rebuild float64 operations in float32 and fail, so the value
+    and the gradient are exported as one opaque program, and both transformations get rules of their own.
+    """
+
+    def value_and_slope(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value, pull_back = jax.vjp(of_rows, rows.astype(jnp.float64))
+        return value.astype(jnp.float32), pull_back(jnp.ones_like(value))[0].astype(jnp.float32)
+
+    @cache
+    def program(shape: tuple[int, ...]) -> Any:
+        with jax.enable_x64(True):
+            exported = jax.export.export(jax.jit(value_and_slope))(jax.ShapeDtypeStruct(shape, jnp.float32))
+        return jax.jit(exported.call)
+
+    @jax.custom_batching.custom_vmap
+    def evaluate(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return program(rows.shape)(rows)
+
+    @evaluate.def_vmap
+    def evaluate_batch(size: int, batched: list[bool], rows: jax.Array) -> Any:
+        value, slope = evaluate(rows.reshape(-1, rows.shape[-1]))
+        return (value.reshape(rows.shape[:-1]), slope.reshape(rows.shape)), (True, True)
+
+    @jax.custom_jvp
+    def sealed(rows: jax.Array) -> jax.Array:
+        return evaluate(rows)[0]
+
+    @sealed.defjvp
+    def derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        value, slope = evaluate(primals[0])
+        return value, jnp.sum(slope * tangents[0], axis=-1)
+
+    return sealed

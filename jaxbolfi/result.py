@@ -1,0 +1,227 @@
+"""What an inference returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbolfi import export, saving, tables
+from jaxbolfi.arrays import Floats
+from jaxbolfi.diagnostics.default import diagnose
+from jaxbolfi.factor import SurrogateLikelihood
+from jaxbolfi.findings import Diagnostics
+from jaxbolfi.prior import Prior, PriorSpec
+from jaxbolfi.runs import Simulations
+from jaxbolfi.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxbolfi.engine import Engine, State
+    from jaxbolfi.posterior import Posterior
+    from jaxbolfi.problem import Problem
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Posterior draws, the runs behind them, and what the checks found."""
+
+    samples: dict[str, Floats]
+    """Equally weighted, each of shape (draws, *parameter shape)."""
+    simulations: Simulations
+    diagnostics: Diagnostics
+    method: str
+    observed_summary: Floats
+    summary_labels: tuple[str, ...]
+    prior: Prior | None = None
+    problem: Problem | None = None
+    threshold: float | None = None
+    settings: Settings | None = None
+    """None for a method without a surrogate."""
+    minimiser: dict[str, Floats] | None = None
+    """The parameters at which the surrogate's discrepancy is least."""
+    log_evidence: float = math.nan
+    """The log density of the observed summaries under the prior; NaN unless the surrogate is a `SummaryGP`."""
+    log_evidence_error: float = math.nan
+
+    @classmethod
+    def from_draws(
+        cls,
+        problem: Problem,
+        samples: dict[str, Floats],
+        simulations: Simulations,
+        diagnostics: Diagnostics,
+        method: str,
+        threshold: float | None = None,
+    ) -> Result:
+        """The result of a method without a surrogate, such as rejection ABC. `method` heads the summary."""
+        observed, labels = problem.observed_summary, problem.summary_labels
+        return cls(samples, simulations, diagnostics, method, observed, labels, problem.prior, problem, threshold)
+
+    @property
+    def draws(self) -> int:
+        return len(next(iter(self.samples.values())))
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The fitted surrogate and its posterior in unit-free coordinates. A loaded result fits it again."""
+        settings = self._settings()
+        return self._engine(settings).posterior(self.simulations, settings.state, self.draws, settings.sampler)
+
+    def log_prob(self, theta: Mapping[str, Any]) -> Floats:
+        """The normalised log posterior density in the user's units, over any leading axes of `theta`."""
+        posterior = self.posterior
+        prior = posterior.prior
+        x = prior.to_unit(theta)
+        rows = x.reshape(-1, prior.dim)
+        # The coordinates fold a value of the wrong sign onto the edge of a positive prior.
+        given = prior._flatten(theta, np).reshape(rows.shape)
+        coordinates = prior.coordinates
+        possible = np.isfinite(rows).all(1) & ~(coordinates.logged & (given * coordinates.median < 0)).any(1)
+        density = np.where(np.isnan(given).any(1), np.nan, -np.inf)
+        density[possible] = posterior.log_prob(rows[possible]) - coordinates.log_jacobian(rows[possible])
+        return density.reshape(x.shape[:-1])[()]
+
+    @cached_property
+    def log_likelihood(self) -> SurrogateLikelihood:
+        """The surrogate's log likelihood as a JAX function: `numpyro.factor("sim", result.log_likelihood(theta))`."""
+        return SurrogateLikelihood(self.posterior)
+
+    def with_threshold(self, threshold: float) -> Result:
+        """The result for another threshold, in the discrepancy's own units, from the same runs."""
+        settings = self._settings()
+        if self.threshold is None:
+            raise ValueError("Only a problem with a discrepancy has a threshold.")
+        surrogate = replace(settings.surrogate, threshold=threshold)
+        return self._analysed(replace(settings, surrogate=surrogate))
+
+    def with_prior(self, prior: PriorSpec) -> Result:
+        """The result for another prior on the same parameters, from the same runs."""
+        settings, new = self._settings(), Prior(prior)
+        saving.require_same_parameters(new, self.samples)
+        problem = self.problem and self.problem.replace(prior=prior)
+        return replace(self, prior=new, problem=problem)._analysed(replace(settings, state={}))
+
+    def with_observation(self, observed: Any) -> Result:
+        """The result for other data, in the form that the simulator returns, from the same runs."""
+        settings, problem = self._settings(), self.require_problem().replace(observed=observed)
+        if problem.summary_labels != self.summary_labels:
+            raise ValueError(
+                f"The new observation has the summaries {problem.summary_labels}, the runs {self.summary_labels}."
+            )
+        runs = self.simulations
+        if runs.discrepancies is not None:
+            runs = replace(runs, discrepancies=problem.discrepancies(runs.summaries))
+        changed = replace(self, problem=problem, observed_summary=problem.observed_summary, simulations=runs)
+        return changed._analysed(replace(settings, state={}))
+
+    def require_problem(self) -> Problem:
+        """The problem, for whatever calls the user's functions."""
+        if self.problem is None:
+            raise ValueError("A file cannot hold your functions: open it with load(path, problem=problem).")
+        return self.problem
+
+    def summary(self) -> tables.Summary:
+        """A table of the posterior and the verdict of the checks, as a string."""
+        notes = []
+        if self.threshold is not None:
+            notes.append(f"Threshold: {self.threshold:.4g}")
+        if self.minimiser is not None:
+            elements = tables.columns({name: np.asarray(value)[None] for name, value in self.minimiser.items()})
+            notes.append("Least discrepancy at " + ", ".join(f"{k} = {v[0]:.5g}" for k, v in elements.items()))
+        if math.isfinite(self.log_evidence):
+            notes.append(f"Log evidence: {self.log_evidence:.2f} +/- {self.log_evidence_error:.2f}")
+        title = f"{self.method}: {self.draws:,} draws from {len(self.simulations):,} runs"
+        return tables.summarise(title, self.samples, notes, self.diagnostics)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+    def plot(self, *others: Result, **options: Any) -> Figure:
+        """The corner plot, with any `others` overlaid; see `jaxbolfi.plots.corner`."""
+        from jaxbolfi import plots
+
+        return plots.corner(self, *others, **options)
+
+    def to_pandas(self) -> Any:
+        """The draws as a DataFrame, one column for each scalar."""
+        return tables.data_frame(tables.columns(self.samples))
+
+    def runs_to_pandas(self) -> Any:
+        """The runs as a DataFrame: parameters, summaries, discrepancy, status, error and seconds."""
+        return tables.runs_frame(self.simulations, self.summary_labels)
+
+    def to_arviz(self) -> Any:
+        """The draws as one chain of the group "posterior", and the summaries as "observed_data"."""
+        posterior = {name: draws[None] for name, draws in self.samples.items()}
+        return export.to_arviz({"posterior": posterior, "observed_data": {"summary": self.observed_summary}})
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file for `load`. An earlier file of that name is replaced whole or not at all."""
+        saving.write(self, path)
+
+    def _settings(self) -> Settings:
+        if self.settings is None:
+            raise ValueError(f"{self.method} gives draws only; this needs the surrogate that `infer` fits.")
+        if self.prior is None:
+            raise ValueError("The file could not hold this prior: open it with load(path, prior=prior).")
+        if self.settings.surrogate is None:
+            raise ValueError("A file cannot hold your own kernel: open it with load(path, kernel=kernel).")
+        return self.settings
+
+    def _engine(self, settings: Settings) -> Engine:
+        assert self.prior is not None
+        return settings.engine(self.prior, self.observed_summary, self.summary_labels)
+
+    def _analysed(self, settings: Settings) -> Result:
+        engine = self._engine(settings)
+        result = build_result(self.problem, engine, self.simulations, settings.state, self.draws, settings.sampler)
+        result.diagnostics.warn_if_unreliable()
+        return result
+
+
+def build_result(
+    problem: Problem | None, engine: Engine, runs: Simulations, state: State, draws: int, sampler: str = "smc"
+) -> Result:
+    """Fit, sample and check. The caller warns, through `result.diagnostics.warn_if_unreliable()`."""
+    posterior = engine.posterior(runs, state, draws, sampler)
+    threshold = getattr(posterior.fit, "threshold", None)
+    own: dict[str, Any]
+    if threshold is None:
+        own = {"log_evidence": posterior.log_evidence, "log_evidence_error": posterior.log_evidence_error}
+    else:
+        own = {"threshold": float(threshold), "minimiser": engine.prior.to_theta(posterior.minimiser()[0])}
+    result = Result(
+        samples=engine.prior.to_theta(posterior.x),
+        simulations=runs,
+        diagnostics=diagnose(posterior, runs, engine.observed, engine.summary_labels),
+        method=type(engine.surrogate).__name__,
+        observed_summary=engine.observed,
+        summary_labels=engine.summary_labels,
+        prior=engine.prior,
+        problem=problem,
+        settings=Settings(engine.surrogate, engine.seed, engine.budget, state, sampler),
+        **own,
+    )
+    vars(result)["posterior"] = posterior
+    return result
+
+
+def load(
+    path: str | PathLike[str], *, problem: Problem | None = None, prior: PriorSpec | None = None, kernel: Any = None
+) -> Result:
+    """Open a saved result. No code in the file is run, and none is kept there.
+
+    The draws, runs and diagnostics need nothing more. The surrogate needs a `prior` that was a model function,
+    and a `kernel` of your own; whatever summarises or simulates needs the `problem`, which brings its prior.
+    """
+    return Result(**saving.read(path, problem, prior, kernel))
