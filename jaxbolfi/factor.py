@@ -59,12 +59,20 @@ def _sealed_in_float64(of_rows: Any) -> Any:
         return (value.reshape(rows.shape[:-1]), slope.reshape(rows.shape)), (True, True)
 
     @jax.custom_jvp
+    def with_slope(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return evaluate(rows)
+
+    @with_slope.defjvp
+    def second_derivative(primals: Any, tangents: Any) -> Any:
+        raise TypeError("Second derivatives of the likelihood need float64: call numpyro.enable_x64() first.")
+
+    @jax.custom_jvp
     def sealed(rows: jax.Array) -> jax.Array:
         return evaluate(rows)[0]
 
     @sealed.defjvp
     def derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        value, slope = evaluate(primals[0])
+        value, slope = with_slope(primals[0])
         return value, jnp.sum(slope * tangents[0], axis=-1)
 
     return sealed

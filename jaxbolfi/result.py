@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbolfi import export, saving, tables
+from jaxbolfi import export, plots, saving, tables
 from jaxbolfi.arrays import Floats
 from jaxbolfi.diagnostics.default import diagnose
+from jaxbolfi.diagnostics.predictive import PredictiveCheck, posterior_predictive
 from jaxbolfi.factor import SurrogateLikelihood
 from jaxbolfi.findings import Diagnostics
 from jaxbolfi.prior import Prior, PriorSpec
@@ -47,7 +49,7 @@ class Result:
     minimiser: dict[str, Floats] | None = None
     """The parameters at which the surrogate's discrepancy is least."""
     log_evidence: float = math.nan
-    """The log density of the observed summaries under the prior; NaN unless the surrogate is a `SummaryGP`."""
+    """The log density of the observed summaries under the prior; NaN but for a `SummaryGP`."""
     log_evidence_error: float = math.nan
 
     @classmethod
@@ -62,7 +64,9 @@ class Result:
     ) -> Result:
         """The result of a method without a surrogate, such as rejection ABC. `method` heads the summary."""
         observed, labels = problem.observed_summary, problem.summary_labels
-        return cls(samples, simulations, diagnostics, method, observed, labels, problem.prior, problem, threshold)
+        return cls(
+            samples, simulations, diagnostics, method, observed, labels, problem.prior, problem, threshold
+        )
 
     @property
     def draws(self) -> int:
@@ -72,7 +76,9 @@ class Result:
     def posterior(self) -> Posterior:
         """The fitted surrogate and its posterior in unit-free coordinates. A loaded result fits it again."""
         settings = self._settings()
-        return self._engine(settings).posterior(self.simulations, settings.state, self.draws, settings.sampler)
+        return self._engine(settings).posterior(
+            self.simulations, settings.state, self.draws, settings.sampler
+        )
 
     def log_prob(self, theta: Mapping[str, Any]) -> Floats:
         """The normalised log posterior density in the user's units, over any leading axes of `theta`."""
@@ -90,7 +96,7 @@ class Result:
 
     @cached_property
     def log_likelihood(self) -> SurrogateLikelihood:
-        """The surrogate's log likelihood as a JAX function: `numpyro.factor("sim", result.log_likelihood(theta))`."""
+        """A JAX function of `theta`, as in `numpyro.factor("runs", result.log_likelihood(theta))`."""
         return SurrogateLikelihood(self.posterior)
 
     def with_threshold(self, threshold: float) -> Result:
@@ -105,15 +111,17 @@ class Result:
         """The result for another prior on the same parameters, from the same runs."""
         settings, new = self._settings(), Prior(prior)
         saving.require_same_parameters(new, self.samples)
-        problem = self.problem and self.problem.replace(prior=prior)
+        problem = copy(self.problem)
+        if problem is not None:
+            problem.prior = new
         return replace(self, prior=new, problem=problem)._analysed(replace(settings, state={}))
 
     def with_observation(self, observed: Any) -> Result:
         """The result for other data, in the form that the simulator returns, from the same runs."""
-        settings, problem = self._settings(), self.require_problem().replace(observed=observed)
+        settings, problem = self._settings(), self.require_problem().with_observed(observed)
         if problem.summary_labels != self.summary_labels:
             raise ValueError(
-                f"The new observation has the summaries {problem.summary_labels}, the runs {self.summary_labels}."
+                f"The new summaries are {problem.summary_labels}; the runs have {self.summary_labels}."
             )
         runs = self.simulations
         if runs.discrepancies is not None:
@@ -133,8 +141,12 @@ class Result:
         if self.threshold is not None:
             notes.append(f"Threshold: {self.threshold:.4g}")
         if self.minimiser is not None:
-            elements = tables.columns({name: np.asarray(value)[None] for name, value in self.minimiser.items()})
-            notes.append("Least discrepancy at " + ", ".join(f"{k} = {v[0]:.5g}" for k, v in elements.items()))
+            elements = tables.columns(
+                {name: np.asarray(value)[None] for name, value in self.minimiser.items()}
+            )
+            notes.append(
+                "Least discrepancy at " + ", ".join(f"{k} = {v[0]:.5g}" for k, v in elements.items())
+            )
         if math.isfinite(self.log_evidence):
             notes.append(f"Log evidence: {self.log_evidence:.2f} +/- {self.log_evidence_error:.2f}")
         title = f"{self.method}: {self.draws:,} draws from {len(self.simulations):,} runs"
@@ -148,9 +160,36 @@ class Result:
 
     def plot(self, *others: Result, **options: Any) -> Figure:
         """The corner plot, with any `others` overlaid; see `jaxbolfi.plots.corner`."""
-        from jaxbolfi import plots
-
         return plots.corner(self, *others, **options)
+
+    def plot_surrogate(self, **options: Any) -> Figure:
+        """Slices of the surrogate with its band and the runs; see `jaxbolfi.plots.surrogate`."""
+        return plots.surrogate(self, **options)
+
+    def plot_runs(self, **options: Any) -> Figure:
+        """Where the runs went; see `jaxbolfi.plots.runs`."""
+        return plots.runs(self, **options)
+
+    def plot_convergence(self, **options: Any) -> Figure:
+        """The posterior against the number of runs; see `jaxbolfi.plots.convergence`."""
+        return plots.convergence(self, **options)
+
+    def plot_residuals(self, **options: Any) -> Figure:
+        """The surrogate's leave-one-out residuals; see `jaxbolfi.plots.residuals`."""
+        return plots.residuals(self, **options)
+
+    def predictive_check(self, *, runs: int, seed: int) -> PredictiveCheck:
+        """Simulate at `runs` posterior draws, which costs that many new runs, and compare with the data."""
+        return posterior_predictive(self.require_problem(), self.samples, runs, seed)
+
+    def posterior_after(self, count: int) -> dict[str, Floats] | None:
+        """Draws from the first `count` runs alone, or None if they are too few. It costs a fit."""
+        settings, runs = self._settings(), self.simulations
+        engine = self._engine(settings)
+        first = Simulations(**{name: _head(column, count) for name, column in vars(runs).items()})
+        if np.sum(~first.failed) < engine.fewest_runs:
+            return None
+        return engine.prior.to_theta(engine.posterior(first, {}, self.draws).x)
 
     def to_pandas(self) -> Any:
         """The draws as a DataFrame, one column for each scalar."""
@@ -184,9 +223,17 @@ class Result:
 
     def _analysed(self, settings: Settings) -> Result:
         engine = self._engine(settings)
-        result = build_result(self.problem, engine, self.simulations, settings.state, self.draws, settings.sampler)
+        result = build_result(
+            self.problem, engine, self.simulations, settings.state, self.draws, settings.sampler
+        )
         result.diagnostics.warn_if_unreliable()
         return result
+
+
+def _head(column: Any, count: int) -> Any:
+    if isinstance(column, dict):
+        return {name: values[:count] for name, values in column.items()}
+    return None if column is None else column[:count]
 
 
 def build_result(
@@ -217,11 +264,15 @@ def build_result(
 
 
 def load(
-    path: str | PathLike[str], *, problem: Problem | None = None, prior: PriorSpec | None = None, kernel: Any = None
+    path: str | PathLike[str],
+    *,
+    problem: Problem | None = None,
+    prior: PriorSpec | None = None,
+    kernel: Any = None,
 ) -> Result:
     """Open a saved result. No code in the file is run, and none is kept there.
 
-    The draws, runs and diagnostics need nothing more. The surrogate needs a `prior` that was a model function,
-    and a `kernel` of your own; whatever summarises or simulates needs the `problem`, which brings its prior.
+    The draws, runs and diagnostics need nothing more. The surrogate needs a `prior` that was a model
+    function, and a `kernel` of your own. To summarise or simulate takes the `problem`, which has its prior.
     """
     return Result(**saving.read(path, problem, prior, kernel))

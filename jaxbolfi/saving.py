@@ -1,4 +1,4 @@
-"""A result as one file: a NumPy archive of plain arrays with a JSON header. docs/results.md gives the format."""
+"""A result as one file: a NumPy archive of plain arrays with a JSON header (see docs/results.md)."""
 
 from __future__ import annotations
 
@@ -35,7 +35,9 @@ _RUN_ARRAYS = ("summaries", "discrepancies", "status", "seconds", "ids")
 def require_same_parameters(prior: Prior, samples: Mapping[str, Floats]) -> None:
     shapes = {name: draws.shape[1:] for name, draws in samples.items()}
     if prior.shapes != shapes:
-        raise ValueError(f"The prior has the parameters and shapes {prior.shapes}, but the result has {shapes}.")
+        raise ValueError(
+            f"The prior has the parameters and shapes {prior.shapes}, but the result has {shapes}."
+        )
 
 
 def _fingerprint(prior: Prior, samples: Mapping[str, Floats]) -> Floats:
@@ -109,7 +111,9 @@ def write(result: Result, path: str | os.PathLike[str]) -> None:
 
 def _replace_whole(path: Path, arrays: dict[str, Any]) -> None:
     if path.is_file() and path.stat().st_size and _is_database(path):
-        raise FileExistsError(f"{path} is a database, perhaps the store of the runs: save under another name.")
+        raise FileExistsError(
+            f"{path} is a database, perhaps the store of the runs: save under another name."
+        )
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
@@ -140,7 +144,9 @@ def _open(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     except (zipfile.BadZipFile, zipfile.zlib.error, KeyError, TypeError, ValueError) as error:  # type: ignore[attr-defined]
         hint = " A store is opened with `store=`." if _is_database(path) else ""
         raise ValueError(f"{path} is not a saved result, or it is damaged: {error}.{hint}") from error
-    raise ValueError(f"{path} has format version {header['version']}; upgrade jaxbolfi, which reads {VERSION}.")
+    raise ValueError(
+        f"{path} has format version {header['version']}; upgrade jaxbolfi, which reads {VERSION}."
+    )
 
 
 def read(

@@ -43,7 +43,9 @@ class Summary(str):
         return self.html
 
 
-def summarise(title: str, samples: Mapping[str, Floats], notes: Sequence[str], diagnostics: Diagnostics) -> Summary:
+def summarise(
+    title: str, samples: Mapping[str, Floats], notes: Sequence[str], diagnostics: Diagnostics
+) -> Summary:
     rows = [["", "mean", "sd", "5%", "50%", "95%"]]
     rows += [[label, *_statistics(draws)] for label, draws in columns(samples).items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -59,7 +61,8 @@ def summarise(title: str, samples: Mapping[str, Floats], notes: Sequence[str], d
     summary.html = (
         f'<div class="tex2jax_ignore mathjax_ignore">{tag("p", title)}'
         f"<table><thead><tr>{tag('th', *rows[0])}</tr></thead><tbody>{body}</tbody></table>"
-        f"{tag('p', *notes)}<p>{tag('strong', verdict)}</p><ul>{tag('li', *map(str, diagnostics.findings))}</ul></div>"
+        f"{tag('p', *notes)}<p>{tag('strong', verdict)}</p>"
+        f"<ul>{tag('li', *map(str, diagnostics.findings))}</ul></div>"
     )
     return summary
 

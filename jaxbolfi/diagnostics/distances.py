@@ -18,7 +18,7 @@ def ks_between(first: Floats, second: Floats) -> float:
 
 
 def ks_of_reweighting(draws: Floats, log_weights: Floats) -> Floats:
-    """How far each row of `log_weights`, shape (count, draws), moves the `draws`. A row of no weight gives 1."""
+    """How far each row of `log_weights`, shape (count, draws), moves the `draws`. No weight gives 1."""
     largest = log_weights.max(axis=1, keepdims=True)
     usable = np.isfinite(largest)
     weights = np.exp(np.where(usable, log_weights, 0.0) - np.where(usable, largest, 0.0))

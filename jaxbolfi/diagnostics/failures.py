@@ -38,7 +38,7 @@ def _account(runs: Simulations, chosen: Bools, what: str) -> str:
 
 
 def check_failed(around: Neighbourhood) -> Diagnostics:
-    """Parameters where the simulator fails cannot have produced the data: the posterior is right without them."""
+    """Parameters where the simulator fails cannot have produced the data, so this is never serious."""
     runs, success = around.runs, around.posterior.success_probability
     failed = runs.status == FAILED
     if not failed.any():
@@ -50,7 +50,7 @@ def check_failed(around: Neighbourhood) -> Diagnostics:
         finding = Finding(
             "failure_region",
             f"{cause} The region where it fails cuts into the posterior, which gives that region no mass.",
-            "That is right if the model is impossible there. If the failures are a bug, fix it and infer again.",
+            "That is right if the model is impossible there. If it is a bug, fix it and infer again.",
             serious=False,
         )
     else:
@@ -72,8 +72,8 @@ def check_missing(around: Neighbourhood) -> Diagnostics:
     many = bool(share > MOST_MISSING and np.sum(missing[np.unique(nearest_run)]) > 2)
     finding = Finding(
         "missing",
-        f"{_account(runs, missing, 'timed out or were killed')} They are the nearest runs to {share:.0%} of the "
-        "posterior" + (", where the surrogate can only extrapolate." if many else "."),
+        f"{_account(runs, missing, 'timed out or were killed')} They are the nearest runs to "
+        f"{share:.0%} of the posterior" + (", where the surrogate can only extrapolate." if many else "."),
         "Allow a longer time-out or more memory, and infer again." if many else "They count as missing data.",
         serious=many,
     )

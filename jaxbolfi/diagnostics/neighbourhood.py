@@ -22,7 +22,9 @@ class Neighbourhood:
 
     def __init__(self, posterior: Posterior, runs: Simulations) -> None:
         self.posterior, self.fit, self.runs = posterior, posterior.fit, runs
-        self.probes = posterior.x[np.linspace(0, len(posterior.x) - 1, min(_PROBES, len(posterior.x)), dtype=int)]
+        self.probes = posterior.x[
+            np.linspace(0, len(posterior.x) - 1, min(_PROBES, len(posterior.x)), dtype=int)
+        ]
         self.run_x = posterior.prior.to_unit(runs.parameters)
         self.fitted = np.flatnonzero(~runs.failed)[self.fit.used]
 

@@ -15,7 +15,7 @@ _ADVICE = (
 
 
 def _scores_against_runs(around: Neighbourhood, observed: Floats) -> Floats:
-    """Each summary's distance from those of the runs near the posterior, as the normal score of Student's t."""
+    """Each summary's distance from the runs near the posterior, as the normal score of Student's t."""
     everywhere = around.runs.summaries[~around.runs.failed]
     near = around.runs.summaries[around.fitted[around.near]]
     count = len(near)
@@ -46,7 +46,9 @@ def check_observation(around: Neighbourhood, observed: Floats, labels: tuple[str
         scores = {label: abs(score) for label, score in unmatched.items()}
         measures = {"joint_mismatch": _joint_excess(around)}
     measures["mismatch"] = float(max(scores.values(), default=0.0))
-    missed = sorted((label for label in scores if scores[label] > MOST_MISMATCH), key=lambda label: -scores[label])
+    missed = sorted(
+        (label for label in scores if scores[label] > MOST_MISMATCH), key=lambda label: -scores[label]
+    )
     if missed:
         near = around.runs.summaries[around.fitted[around.near]]
         gaps = [

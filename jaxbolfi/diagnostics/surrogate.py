@@ -26,8 +26,8 @@ def check_uncertainty(around: Neighbourhood) -> Diagnostics:
     shift = float(plausible_shifts(around).mean())
     finding = Finding(
         "uncertainty",
-        f"The runs do not pin the posterior down: surrogates that fit them equally well move it by {shift:.2f} "
-        f"(KS distance; the limit is {MOST_UNCERTAINTY}).",
+        f"The runs do not pin the posterior down: surrogates that fit them equally well move it by "
+        f"{shift:.2f} (KS distance; the limit is {MOST_UNCERTAINTY}).",
         MORE_RUNS,
     )
     return Diagnostics(() if shift <= MOST_UNCERTAINTY else (finding,), {"uncertainty": shift})
@@ -55,7 +55,7 @@ def check_coverage(around: Neighbourhood) -> Diagnostics:
         "coverage",
         f"The runs do not cover the posterior: {inside} of {len(around.runs)} lie inside it, and it takes "
         f"{needed} to check the surrogate there.",
-        f"{MORE_RUNS} After a change of observation or prior, infer again so that new runs go where they count.",
+        f"{MORE_RUNS} After a change of observation or prior, infer again to aim the runs anew.",
     )
     return Diagnostics(() if inside >= needed else (finding,), {"runs_inside": inside})
 
@@ -88,14 +88,14 @@ def check_residuals(around: Neighbourhood) -> Diagnostics:
 
 
 def check_threshold(around: Neighbourhood) -> Diagnostics:
-    """How far the posterior moves when the threshold is lowered to pass half of the runs that it passes now."""
+    """How far the posterior moves when the threshold is lowered to pass half as many runs."""
     fit, discrepancies = around.fit, around.runs.discrepancies
     threshold = getattr(fit, "threshold", None)
     if threshold is None or discrepancies is None:
         return Diagnostics()
     passed = discrepancies[~around.runs.failed & (discrepancies <= threshold)]
     if not len(passed):
-        cause = f"No run has a discrepancy below the threshold of {threshold:.3g}: the likelihood is extrapolated."
+        cause = f"No run is below the threshold of {threshold:.3g}, so the likelihood is extrapolated."
         advice = f"Raise the threshold with `with_threshold()`. Or: {MORE_RUNS}"
         return Diagnostics((Finding("threshold", cause, advice),), {"runs_passed": 0})
     lower = float(np.median(passed))
@@ -103,9 +103,9 @@ def check_threshold(around: Neighbourhood) -> Diagnostics:
     shift = float(ks_of_reweighting(around.probes, (stricter - around.probe_log_likelihood)[None])[0])
     finding = Finding(
         "threshold",
-        f"The posterior depends on the threshold: lowering it from {threshold:.3g} to {lower:.3g} moves the "
-        f"posterior by {shift:.2f} (KS distance).",
-        "Report the threshold and compare others with `with_threshold()`. Without a discrepancy none is needed.",
+        f"The posterior depends on the threshold: lowering it from {threshold:.3g} to {lower:.3g} moves "
+        f"it by {shift:.2f} (KS distance).",
+        "Report the threshold and compare others with `with_threshold()`. `SummaryGP` needs none.",
         serious=False,
     )
     findings = (finding,) if shift > NOTABLE_THRESHOLD_SHIFT else ()

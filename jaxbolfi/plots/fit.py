@@ -1,0 +1,91 @@
+"""The surrogate against the runs: slices and residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from jaxbolfi.arrays import numerics
+from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
+from jaxbolfi.plots.layout import choose, label_axes, legend, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxbolfi.result import Result
+
+
+def surrogate(
+    result: Result,
+    *,
+    parameters: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    axes: Any = None,
+) -> Figure:
+    """Slices along each parameter (columns) of the surrogate's outputs (rows; by default the first four).
+
+    The slices pass through `at`, by default the most probable draw. Each run is drawn at the slice's mean
+    plus its own residual, and fades with its distance from the slice. Outputs are on the surrogate's scale.
+    """
+    posterior = result.posterior
+    fit, prior = posterior.fit, posterior.prior
+    names, shown = choose(parameters, prior.labels), choose(outputs, fit.labels, 4)
+    figure, grid = panels(axes, len(shown), len(names))
+    best = posterior.x[np.argmax(posterior.log_prob(posterior.x))]
+    if unknown := [name for name in at or {} if name not in prior.names]:
+        raise ValueError(f"`at` has {unknown}, but the parameters are {list(prior.names)}.")
+    centre = prior.to_unit({**prior.to_theta(best), **(at or {})})
+    with numerics():
+        scatter = fit.targets - fit.predict(fit.x).mean
+        for column, name in enumerate(names):
+            k = prior.labels.index(name)
+            line, moved = np.tile(centre, (200, 1)), np.tile(centre, (len(fit.x), 1))
+            ends = np.append(fit.x[:, k], posterior.x[:, k])
+            line[:, k], moved[:, k] = np.linspace(ends.min(), ends.max(), 200), fit.x[:, k]
+            distance = np.linalg.norm(fit.x - moved, axis=1)
+            opacity = 0.1 + 0.6 * np.exp(-((distance / (np.median(distance) + 1e-12)) ** 2))
+            along, runs_along = (prior.coordinates.inverse(x)[:, k] for x in (line, moved))
+            (mean, model_sd, noise_sd), heights = fit.predict(line), fit.predict(moved).mean + scatter
+            bands = {"2 sd of a run": np.hypot(model_sd, noise_sd), "2 sd of the mean": model_sd}
+            for ax, output in zip(grid[:, column], shown, strict=True):
+                j = fit.labels.index(output)
+                for (label, sd), alpha in zip(bands.items(), (0.15, 0.4), strict=True):
+                    low, high = mean[:, j] - 2 * sd[:, j], mean[:, j] + 2 * sd[:, j]
+                    ax.fill_between(along, low, high, color="C0", alpha=alpha, linewidth=0, label=label)
+                ax.plot(along, mean[:, j], color="C0", label="mean")
+                ax.scatter(runs_along, heights[:, j], 7, "black", alpha=opacity, linewidths=0, label="runs")
+                level = "observed" if result.threshold is None else "threshold"
+                ax.axhline(np.ravel(fit.observed)[j], color="C3", linestyle="--", linewidth=1, label=level)
+                if prior.coordinates.logged[k] and along.min() > 0 and along.max() > 100 * along.min():
+                    ax.set_xscale("log")
+                label_axes(ax, name if output == shown[-1] else "", "" if column else output)
+    legend(grid[0, 0], axes is None)
+    return figure
+
+
+def residuals(result: Result, *, axes: Any = None) -> Figure:
+    """Leave-one-out residuals against normal quantiles, and against nearness to the posterior.
+
+    They should follow the diagonal, and form an even band about zero. `axes` holds two.
+    """
+    posterior = result.posterior
+    figure, ((quantiles, trend),) = panels(axes, 1, 2, (4.0, 3.2))
+    with numerics():
+        around = Neighbourhood(posterior, result.simulations)
+        near, order = around.near, np.argsort(np.argsort(-around.height[around.fitted])) + 1
+    for chosen, colour, label in (~near, "0.65", "other runs"), (near, "C0", "runs near the posterior"):
+        values = posterior.fit.residuals[chosen]
+        expected = special.ndtri((np.arange(values.size) + 0.5) / max(values.size, 1))
+        quantiles.scatter(expected, np.sort(values.ravel()), 8, colour, linewidths=0, label=label)
+        trend.scatter(np.repeat(order[chosen], values.shape[1]), values.ravel(), 8, colour, linewidths=0)
+    quantiles.axline((0, 0), slope=1, color="black", linewidth=0.8)
+    for level in -2, 0, 2:
+        trend.axhline(level, color="black", linewidth=0.8, linestyle=":" if level else "-")
+    label_axes(quantiles, "normal quantile", "residual / predicted sd")
+    label_axes(trend, "runs, from the most probable to the least")
+    legend(quantiles, axes is None)
+    return figure

@@ -1,0 +1,68 @@
+"""How a study went: where its runs were, and how its posterior settled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbolfi.arguments import whole_number
+from jaxbolfi.plots.layout import choose, label_axes, legend, wants_log_scale, wrapped_panels
+from jaxbolfi.runs import FAILED, MISSING, OK
+from jaxbolfi.tables import columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxbolfi.result import Result
+
+_MOST_POINTS = 20_000
+_STYLES = {
+    OK: ("run", "black", "."),
+    FAILED: ("failed", "C3", "x"),
+    MISSING: ("timed out or killed", "C1", "^"),
+}
+
+
+def runs(result: Result, *, parameters: Sequence[str] | None = None, axes: Any = None) -> Figure:
+    """The runs in order, over the posterior's 90% interval. `axes` holds one for each parameter."""
+    simulations, draws = result.simulations, columns(result.samples)
+    table, names = columns(simulations.parameters), choose(parameters, list(draws))
+    figure, row = wrapped_panels(axes, len(names))
+    shown = np.arange(0, len(simulations), 1 + len(simulations) // _MOST_POINTS)
+    for ax, name in zip(row, names, strict=True):
+        ax.axhspan(
+            *np.quantile(draws[name], [0.05, 0.95]), color="C0", alpha=0.3, label="90% of the posterior"
+        )
+        for status, (label, colour, marker) in _STYLES.items():
+            if len(chosen := shown[simulations.status[shown] == status]):
+                ax.plot(chosen + 1, table[name][chosen], marker, color=colour, markersize=3, label=label)
+        ax.set_yscale("log" if wants_log_scale(table[name]) else "linear")
+        label_axes(ax, "run", name)
+    legend(row[0], axes is None)
+    return figure
+
+
+def convergence(
+    result: Result, *, parameters: Sequence[str] | None = None, steps: int = 6, axes: Any = None
+) -> Figure:
+    """The posterior's median and intervals from ever more of the runs. Each of the `steps` costs a fit."""
+    total = len(result.simulations)
+    names = choose(parameters, list(columns(result.samples)))
+    counts = np.unique(np.linspace(0, total, whole_number("steps", steps, 2) + 1).astype(int)[1:-1])
+    stages = {int(count): result.posterior_after(int(count)) for count in counts} | {total: result.samples}
+    tables = {count: columns(samples) for count, samples in stages.items() if samples is not None}
+    figure, row = wrapped_panels(axes, len(names))
+    for ax, name in zip(row, names, strict=True):
+        levels = np.quantile(
+            [table[name] for table in tables.values()], [0.05, 0.25, 0.5, 0.75, 0.95], axis=1
+        )
+        for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.4)]):
+            ax.fill_between(
+                list(tables), levels[k], levels[-1 - k], color="C0", alpha=alpha, lw=0, label=label
+            )
+        ax.plot(list(tables), levels[2], "o-", color="C0", markersize=3, label="median")
+        label_axes(ax, "runs", name)
+    legend(row[0], axes is None)
+    return figure
