@@ -1,11 +1,11 @@
 """A mixture as a density estimate: the posterior predictive, from a few short chains."""
 
-import functools
-
 import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxbolfi.arrays import fetch
+from jaxbolfi.compiling import kernel
 from jaxbolfi.mixture.gibbs import sweep
 from jaxbolfi.mixture.model import CovariancePrior, Model, State, make_model
 from jaxbolfi.mixture.points import Points, make_points
@@ -38,18 +38,19 @@ def fit_density(
     starts = initial_state(model, spread_out_means(rng, data, components, _CHAINS), 1.0)
     keys = rng.integers(2**32, size=(_CHAINS, _KEPT[-1] + 1, 2), dtype=np.uint32)
     with jax.enable_x64(True):
-        trace = _run(model, padded, keys, starts)
-    kept = State(*(np.asarray(leaf)[:, _KEPT] for leaf in trace))
+        trace = fetch(_run(model, padded, keys, starts))
+    kept = State(*(leaf[:, _KEPT] for leaf in trace))
     factors = np.linalg.inv(kept.whiteners.reshape(-1, dimension, dimension))
     log_weights = kept.log_weights.reshape(-1) - np.log(_CHAINS * len(_KEPT))
     return log_weights, kept.means.reshape(-1, dimension), factors @ factors.mT
 
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
-def _run(model: Model, points: Points, keys: Array, start: State) -> State:
+def _chain(model: Model, points: Points, keys: Array, start: State) -> State:
     def step(state: State, key: Array) -> tuple[State, State]:
         state, _ = sweep(model, points, jax.random.wrap_key_data(key, impl="threefry2x32"), state)
         return state, state
 
     return lax.scan(step, start, keys)[1]
+
+
+_run = kernel(jax.vmap(_chain, (None, None, 0, 0)))

@@ -20,10 +20,9 @@ def sweep(model: Model, points: Points, key: Array, state: State) -> tuple[State
         if prior.shared:
             counts, scatters = counts.sum(keepdims=True), scatters.sum(0, keepdims=True)
         whiteners = draw_whiteners(noise, prior, state.spread, counts, scatters)
-        state = state._replace(
-            whiteners=jnp.broadcast_to(whiteners, state.whiteners.shape),
-            spread=draw_spread(noise, prior, whiteners),
-        )
+        state = state._replace(whiteners=jnp.broadcast_to(whiteners, state.whiteners.shape))
+        if prior.rate is not None:
+            state = state._replace(spread=draw_spread(noise, prior, whiteners))
     return state._replace(means=draw_means(noise, model, state, tally)), (tally.counts, labels)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 # NumPy arrays where a model is built, traced arrays inside a kernel.
 Array = Any
@@ -30,12 +31,12 @@ class CovariancePrior:
     """p(βⱼ) ∝ Gamma(βⱼ; shape, rateⱼ) (βⱼ / (βⱼ + εⱼ))^(νC/2), where C counts the distinct covariances.
 
     Tied values would drive β to zero and leave the posterior improper. The floor ε prevents that, and the
-    second factor keeps β conjugate in spite of it.
+    second factor keeps β conjugate in spite of it. Without a rate β is zero, and ε alone sets the scale.
     """
 
     degrees: Array  # ν
     shape: Array
-    rate: Array  # (d,)
+    rate: Array | None  # (d,)
     floor: Array  # (d,), ε
     shared: bool = field(metadata={"static": True})
 
@@ -67,35 +68,54 @@ def resolution(data: np.ndarray) -> np.ndarray:
     return np.array(gaps)
 
 
+def as_rows(data: ArrayLike) -> np.ndarray:
+    """Data of shape (n,) or (n, d) as a float array (n, d)."""
+    data = np.asarray(data, float)
+    return data[:, None] if data.ndim == 1 else data
+
+
 def make_model(
-    data: np.ndarray,
+    data: ArrayLike,
     components: int,
     *,
-    weights: np.ndarray | None = None,
-    covariances: np.ndarray | None = None,
+    weights: ArrayLike | None = None,
+    covariances: ArrayLike | None = None,
     shared: bool = False,
-    concentration: np.ndarray | float = 1.0,
-    mean_prior: tuple[np.ndarray | float, np.ndarray | float] | None = None,
+    concentration: ArrayLike = 1.0,
+    mean_prior: tuple[ArrayLike, ArrayLike] | None = None,
+    variance_prior: tuple[float, ArrayLike] | None = None,
 ) -> Model:
-    """A model for `data` (n, d), with `weights` (K,) and `covariances` (K, d, d) known where given.
+    """A model for `data`, with `weights` (K,) and `covariances` (K, d, d) known where given.
 
-    `mean_prior` is a centre and a standard deviation, each broadcast to (K, d). With R a column's range, the
-    defaults are μ ~ N(midrange, R²), ν = d + 3 and β ~ Gamma(0.2, 10 / R²), as in Richardson and Green (1997);
-    ε is the variance of rounding to the column's resolution.
+    `mean_prior` is a centre and a standard deviation, each broadcast to (K, d). `variance_prior` is the (a, b)
+    that makes each variance InverseGamma(a, b), in place of the hierarchy. With R a column's range, the
+    defaults are ν = d + 3, β ~ Gamma(0.2, 10 / R²), and for ε the variance of rounding to the column's resolution.
+    The default μ ~ N(midrange, (R / 2)²) has all the data within one standard deviation: a wider prior
+    rewards leaving a component empty.
     """
+    data = as_rows(data)
     dimension, width = data.shape[1], extent(data)
-    if mean_prior is None:
-        mean_prior = np.array([(column.min() + column.max()) / 2 for column in data.T]), width
-    centre, scale = (np.broadcast_to(np.asarray(a, float), (components, dimension)) for a in mean_prior)
     concentration = np.broadcast_to(np.asarray(concentration, float), components)
+    identities = [concentration if weights is None else weights]
 
     prior = whiteners = None
-    identities = [centre, scale, concentration if weights is None else weights]
-    if covariances is None:
+    reach = width / 2
+    if covariances is not None:
+        covariances = np.reshape(covariances, (components, dimension, dimension))
+        whiteners = np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
+        identities.append(covariances.reshape(components, -1))
+        # A few points can span less than one component does.
+        reach = np.maximum(np.ptp(data, axis=0) / 2, 5 * np.sqrt(covariances.max(0).diagonal()))
+    elif variance_prior is None:
         prior = CovariancePrior(dimension + 3.0, 0.2, 10 / width**2, resolution(data) ** 2 / 12, shared)
     else:
-        whiteners = np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
-        identities.append(np.reshape(covariances, (components, -1)))
+        scale = np.broadcast_to(np.asarray(variance_prior[1], float), dimension)
+        prior = CovariancePrior(2.0 * variance_prior[0] + dimension - 1, 0.0, None, scale, shared)
+
+    if mean_prior is None:
+        mean_prior = [(column.min() + column.max()) / 2 for column in data.T], reach
+    centre, scale = (np.broadcast_to(np.asarray(a, float), (components, dimension)) for a in mean_prior)
+    groups = np.unique(np.column_stack([centre, scale, *identities]), axis=0, return_inverse=True)[1]
     return Model(
         mean_centre=centre,
         mean_scale=scale,
@@ -103,5 +123,5 @@ def make_model(
         covariance_prior=prior,
         log_weights=None if weights is None else np.log(weights),
         whiteners=whiteners,
-        groups=np.unique(np.column_stack(identities), axis=0, return_inverse=True)[1].reshape(-1),
+        groups=groups.reshape(-1),
     )

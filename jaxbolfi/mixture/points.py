@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from jaxbolfi.mixture.linalg import log_determinant, product
-from jaxbolfi.mixture.model import State
+from jaxbolfi.mixture.model import State, as_rows
 from jaxbolfi.mixture.noise import Noise
 
 _ANCHORS = 64
@@ -35,8 +36,9 @@ class Tally(NamedTuple):
     scatters: Array  # (K, d, d)
 
 
-def make_points(data: np.ndarray, widest: int = 2048) -> Points:
-    """Lay `data` (n, d) out in equal blocks of at most `widest` points."""
+def make_points(data: ArrayLike, widest: int = 2048) -> Points:
+    """Lay `data`, (n,) or (n, d), out in equal blocks of about `widest` points or fewer."""
+    data = as_rows(data)
     size, dimension = data.shape
     blocks = math.ceil(size / widest)
     width = 16 * math.ceil(size / blocks / 16)

@@ -1,6 +1,7 @@
 """Where chains begin."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbolfi.mixture.model import Model, State, extent
 
@@ -17,15 +18,23 @@ def spread_out_means(rng: np.random.Generator, data: np.ndarray, components: int
     return data[np.stack(picks, axis=1)]
 
 
-def initial_state(model: Model, means: np.ndarray, scale: np.ndarray | float) -> State:
-    """A state at `means` (..., K, d). Unknown weights start equal, unknown covariances at diag(scale²)."""
-    *chains, components, dimension = np.shape(means)
+def initial_state(model: Model, means: ArrayLike, scale: ArrayLike | None = None) -> State:
+    """A state at `means` (..., K, d). Unknown weights start equal, and unknown covariances at diag(scale²).
+
+    By default `scale` is a fraction of the prior scale of the means.
+    """
+    means = np.asarray(means, float)
+    components, dimension = model.mean_centre.shape
+    if means.shape[-2:] != (components, dimension):
+        raise ValueError(f"means must have shape (..., {components}, {dimension}); got {means.shape}.")
+    scale = model.mean_scale.min(0) / (2 * components) if scale is None else scale
     scale = np.broadcast_to(np.asarray(scale, float), dimension)
     whiteners = np.diag(1 / scale) if model.whiteners is None else model.whiteners
     log_weights = -np.log(components) if model.log_weights is None else model.log_weights
+    hierarchical = model.covariance_prior is not None and model.covariance_prior.rate is not None
     return State(
-        means=np.asarray(means, float),
-        whiteners=np.broadcast_to(whiteners, (*chains, components, dimension, dimension)),
-        log_weights=np.broadcast_to(log_weights, (*chains, components)),
-        spread=np.broadcast_to(scale**2, (*chains, dimension)),
+        means=means,
+        whiteners=np.broadcast_to(whiteners, (*means.shape, dimension)),
+        log_weights=np.broadcast_to(log_weights, means.shape[:-1]),
+        spread=np.broadcast_to(scale**2 * hierarchical, (*means.shape[:-2], dimension)),
     )

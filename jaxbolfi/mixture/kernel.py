@@ -1,0 +1,62 @@
+"""The transition kernel, and chains of it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbolfi.mixture.gibbs import sweep
+from jaxbolfi.mixture.model import Model, State
+from jaxbolfi.mixture.moves import jump
+from jaxbolfi.mixture.points import Points
+
+
+class Info(NamedTuple):
+    counts: Array  # (K,), the points in each component
+    accepted: Array  # Metropolis moves accepted
+    labels: Array | None  # each point's component, then padding; None unless asked for
+
+
+def step(
+    model: Model, points: Points, key: Array, state: State, proposals: Any = 2, keep_labels: bool = False
+) -> tuple[State, Info]:
+    """`proposals` Metropolis moves, then a Gibbs sweep. `proposals` may be traced."""
+    model, points, state = jax.tree.map(jnp.asarray, (model, points, state))
+    accepted = jnp.int32(0)
+    if len(state.means) > 1 and not (isinstance(proposals, int) and proposals == 0):
+        # `jump` draws only from keys folded from this one, so the sweep may use it as it is.
+        moves = functools.partial(jump, model, points, key, proposals=proposals)
+        state, accepted = lax.cond(proposals > 0, moves, lambda state: (state, jnp.int32(0)), state)
+    state, (counts, labels) = sweep(model, points, key, state)
+    return state, Info(counts, accepted, labels if keep_labels else None)
+
+
+def build_kernel(
+    model: Model, points: Points, *, proposals: int = 2, keep_labels: bool = False
+) -> Callable[[Array, State], tuple[State, Info]]:
+    """The pure kernel `(key, state) -> (state, info)`, in the caller's precision. No proposals is plain Gibbs."""
+    model, points = jax.tree.map(jnp.array, (model, points))
+    return functools.partial(step, model, points, proposals=proposals, keep_labels=keep_labels)
+
+
+def advance(
+    model: Model, points: Points, keys: Array, states: State, proposals: Array, keep_labels: bool
+) -> tuple[State, tuple[State, Info]]:
+    """Run the chains in `states` for a sweep per row of `keys` (sweeps, chains, 2) and `proposals` (sweeps,).
+
+    Returns the last states and the trace, chains first. All chains share `proposals`, so a sweep without
+    moves skips them even under `vmap`.
+    """
+
+    def chain(keys: Array, state: State) -> tuple[State, tuple[State, Info]]:
+        def once(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[State, Info]]:
+            key = jax.random.wrap_key_data(inputs[0], impl="threefry2x32")
+            state, info = step(model, points, key, state, inputs[1], keep_labels)
+            return state, (state, info)
+
+        return lax.scan(once, state, (keys, proposals))
+
+    return jax.vmap(chain, (1, 0))(keys, states)
