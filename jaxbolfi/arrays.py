@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -28,9 +29,13 @@ def numerics() -> Iterator[None]:
         yield
 
 
-def padded_size(rows: int, smallest: int = 64) -> int:
-    """The next power of two."""
-    return max(smallest, 1 << (rows - 1).bit_length())
+def padded_size(rows: int, most: int | None = None) -> int:
+    """The next power of two; or, when at `most` about a thousand rows are expected, one size for them all."""
+    doubled = max(64, 1 << (rows - 1).bit_length())
+    if most is None or most < rows:
+        return doubled
+    step = max(32, 1 << (most.bit_length() - 3))
+    return min(-(-most // step) * step, max(doubled, 1024))
 
 
 def pad(array: np.ndarray, rows: int, fill: float = 0.0) -> np.ndarray:
@@ -52,3 +57,9 @@ def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
     chunks = pad(rows, count * size).reshape(count, size, *rows.shape[1:])
     parts = fetch([kernel(chunk) for chunk in chunks])
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(rows)], *parts)
+
+
+def log_sum_exp(values: Any, xp: ModuleType = np) -> Any:
+    """Over the first axis, for NumPy or `jax.numpy`; several times quicker than SciPy's on small arrays."""
+    top = values.max(0)
+    return top + xp.log(xp.exp(values - top).sum(0))

@@ -1,12 +1,31 @@
 """What every fitted surrogate offers to the sampler, the diagnostics and the plots."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbolfi.arrays import Bools, Floats
+from jaxbolfi.gp.regression import Moments, Regression
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a surrogate learns from: the successful runs, in the order they were proposed."""
+
+    x: Floats
+    outputs: Floats
+    """Summaries, or one column of discrepancies."""
+    observed: Floats
+    labels: tuple[str, ...]
+    budget: int | None
+    seed: int
+    final: bool
+    """False while the fit only has to guide the next runs."""
 
 
 class Prediction(NamedTuple):
@@ -39,17 +58,31 @@ class Fit(ABC):
     labels: tuple[str, ...]
     """A name for each output."""
 
-    @abstractmethod
-    def predict(self, x: Floats) -> Prediction: ...
+    regression: Regression
 
     @abstractmethod
+    def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
+        """The log likelihood at `x`, given what the regression predicts there."""
+
+    def predict(self, x: Floats) -> Prediction:
+        mean, model_variance, noise_variance = self.regression.moments(x)
+        return Prediction(mean, np.sqrt(model_variance), np.sqrt(noise_variance))
+
     def log_likelihood(self, x: Floats) -> Floats:
         """The surrogate's log likelihood, its own uncertainty integrated out."""
+        return self.score(x, self.regression.moments(x))
 
-    @abstractmethod
     def traced_log_likelihood(self, x: jax.Array) -> jax.Array:
         """`log_likelihood` as a pure JAX function, for `jit`, `grad` and `vmap` in float64."""
+        return self.score(x, self.regression.moments(x, jnp), jnp)
 
-    @abstractmethod
     def plausible_log_likelihoods(self, x: Floats, rng: np.random.Generator, count: int) -> Floats:
         """Log likelihoods under `count` draws of the whole GP function, shape (count, points); points <= 512."""
+        means, *variances = self.regression.plausible_means(x, rng, count)
+        moments = Moments(np.concatenate(means), *(np.tile(part, (count, 1)) for part in variances))
+        return self.score(np.tile(x, (count, 1)), moments).reshape(count, len(x))
+
+    def earlier_log_likelihood(self, x: Floats) -> Floats:
+        """`log_likelihood` without the last quarter of the runs."""
+        earlier = np.flatnonzero(self.used) < 0.75 * len(self.used)
+        return self.score(x, self.regression.on_subset(earlier).moments(x))

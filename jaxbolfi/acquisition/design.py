@@ -1,0 +1,22 @@
+"""The first, space-filling runs."""
+
+import numpy as np
+
+from jaxbolfi.arrays import Floats
+from jaxbolfi.gp.pilot import squared_distances
+
+
+def space_filling(draws: Floats, count: int) -> Floats:
+    """`count` of the prior `draws`, picked greedily to minimise the energy distance to all of them in ranks.
+
+    This is kernel herding (Chen, Welling & Smola 2010). It needs no bounds or quantile functions, stays inside
+    any prior, and its first points do not depend on `count`.
+    """
+    ranks = (draws.argsort(0).argsort(0) / len(draws)).astype(np.float32)
+    distances = np.sqrt(squared_distances(ranks, ranks))
+    attraction, repulsion, chosen = distances.mean(1), np.zeros(len(draws)), []
+    for size in range(1, count + 1):
+        chosen.append(int(np.argmax(repulsion / size - attraction)))
+        repulsion += distances[chosen[-1]]
+        repulsion[chosen[-1]] = -np.inf
+    return draws[chosen]

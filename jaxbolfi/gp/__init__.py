@@ -1,0 +1,1 @@
+"""Gaussian-process regression: kernels, marginal likelihoods, their optimisation, and a model of the noise."""

@@ -1,0 +1,34 @@
+"""tinygp kernels of unit amplitude and unit length scale."""
+
+import jax
+import jax.numpy as jnp
+from tinygp import kernels
+
+
+class EuclideanDistance(kernels.Distance):
+    """|a - b| through dot products, which `vmap` turns into one matrix product.
+
+    tinygp's Matérn kernels default to the L1 distance, which is not positive definite in two dimensions or more.
+    """
+
+    def squared_distance(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
+        return X1 @ X1 + X2 @ X2 - 2 * (X1 @ X2)
+
+    def distance(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
+        return jnp.sqrt(jnp.maximum(self.squared_distance(X1, X2), 1e-30))
+
+
+_FAMILIES = {
+    "squared_exponential": kernels.ExpSquared,
+    "matern52": kernels.Matern52,
+    "matern32": kernels.Matern32,
+}
+
+
+def unit_kernel(kernel: str | kernels.Kernel) -> kernels.Kernel:
+    """The named kernel, or the user's own as it is."""
+    if isinstance(kernel, kernels.Kernel):
+        return kernel
+    if not isinstance(kernel, str) or kernel not in _FAMILIES:
+        raise ValueError(f"kernel must be one of {list(_FAMILIES)} or a tinygp kernel; got {kernel!r}.")
+    return _FAMILIES[kernel](scale=1.0, distance=EuclideanDistance())

@@ -1,0 +1,115 @@
+"""Noise whose size varies: log s²(x) = level + Σ g_c(c), over each parameter and the predicted mean.
+
+Each g is a smooth function of the covariate's rank, shrunk to a line or to nothing unless the residuals ask
+for more. It is fitted by backfitting (Hastie & Tibshirani 1990) and is flat beyond the data.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri, softmax
+
+from jaxbolfi.arrays import Floats
+
+_KNOTS = 25
+
+
+class NoiseModel(NamedTuple):
+    """Piecewise-linear terms; `knots` has shape (outputs, covariates, knots)."""
+
+    level: Floats
+    knots: Floats
+    slopes: Floats
+
+    def variance(self, x: jax.Array, mean: jax.Array) -> jax.Array:
+        """For one output; map it over the first axis of the fields."""
+        covariates = jnp.concatenate([x, mean[:, None]], 1)[:, :, None]
+        ramps = jnp.clip(covariates, self.knots[:, :-1], self.knots[:, 1:]) - self.knots[:, :-1]
+        return jnp.exp(self.level + (ramps * self.slopes).sum((1, 2)))
+
+
+class NoiseFit(NamedTuple):
+    model: NoiseModel
+    variances: Floats
+    """At the runs, shape (runs, outputs)."""
+    freedom: Floats
+    """The effective number of fitted coefficients of each output."""
+
+
+@lru_cache(maxsize=8)
+def _rank_basis(count: int) -> tuple[Floats, Floats, Floats]:
+    """Orthonormal functions of rank; prior variances of their coefficients under each model; log model odds."""
+    position = (np.arange(count) + 0.5) / count
+    orders = np.arange(1, int(np.clip(count // 12, 1, 14)) + 1)
+    columns = np.column_stack(
+        [np.ones(count), ndtri(position), np.cos(np.pi * np.outer(position, orders[1:]))]
+    )
+    shapes = [
+        orders == 1,
+        orders <= 2,
+        orders**-4.0,
+        np.minimum(1, (orders / 2) ** -4.0),
+        np.minimum(1, (orders / 2) ** -2.0),
+    ]
+    priors = np.array(
+        [0 * orders] + [count * size**2 * shape for shape in shapes for size in (0.15, 0.5, 1.5)]
+    )
+    odds = np.log(np.r_[0.8, np.full(3, 0.1 / 3), np.full(12, 0.1 / 12)])
+    return np.linalg.qr(columns)[0][:, 1:], priors, odds
+
+
+def _smooth(ranked: Floats, dispersion: Floats) -> tuple[Floats, Floats]:
+    """The posterior mean of each row's term, averaged over the models, and its degrees of freedom."""
+    basis, priors, odds = _rank_basis(ranked.shape[1])
+    coefficients = ranked @ basis
+    total = priors + dispersion[:, None, None]
+    weights = softmax(odds - 0.5 * (np.log(total) + coefficients[:, None] ** 2 / total).sum(-1), axis=1)
+    kept = (weights[:, :, None] * priors / total).sum(1)
+    return (kept * coefficients) @ basis.T, kept.sum(1)
+
+
+def fit_noise(x: Floats, means: Floats, residuals: Floats, vary: bool = True, sweeps: int = 5) -> NoiseFit:
+    """The noise of each column of `residuals`, whose predicted `means` have the same shape."""
+    count, outputs = residuals.shape
+    sizes = np.abs(np.ascontiguousarray(residuals.T))
+    sizes = np.maximum(sizes, 1e-4 * sizes.mean(1, keepdims=True) + 1e-100)
+    covariates = [*x.T[:, None], means.T]
+    row_starts = count * np.arange(outputs)[:, None]
+    orders = [np.argsort(covariate, axis=1) for covariate in covariates]
+    ranked_terms = np.zeros((len(orders), outputs, count))
+    freedom = np.zeros((len(orders), outputs))
+    fitted = np.zeros((outputs, count))
+    for sweep in range(sweeps if vary else 0):
+        # Logarithms reach far in one step; scoring steps on |r| are then more efficient, and safe with heavy tails.
+        ratios = sizes * np.exp(-fitted / 2)
+        working = (
+            2 * np.log(ratios) if sweep < 2 else 2 * np.minimum(ratios / ratios.mean(1, keepdims=True), 8)
+        )
+        for index, order in enumerate(orders):
+            dispersion = np.maximum(working.var(1), 1.5)
+            flat = order + row_starts
+            term, freedom[index] = _smooth(working.ravel()[flat] + ranked_terms[index], dispersion)
+            change = np.empty_like(fitted)
+            change.ravel()[flat] = term - ranked_terms[index]
+            ranked_terms[index] = term
+            working -= change
+            fitted += change
+
+    level = np.log((sizes**2 * np.exp(-fitted)).mean(1))
+    ranks = np.round((count - 1) * (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2).astype(int)
+    knots = np.stack(
+        [
+            np.broadcast_to(np.take_along_axis(covariate, order[:, ranks], 1), (outputs, _KNOTS))
+            for covariate, order in zip(covariates, orders, strict=True)
+        ],
+        axis=1,
+    )
+    values, widths = ranked_terms[:, :, ranks].transpose(1, 0, 2), np.diff(knots)
+    slopes = np.divide(np.diff(values), widths, out=np.zeros_like(widths), where=widths > 1e-12)
+    # Tied covariates give steps of no width, so the level is anchored in the middle, not at the first knot.
+    rises = (slopes * widths)[:, :, : _KNOTS // 2].sum(-1)
+    model = NoiseModel(level + (values[:, :, _KNOTS // 2] - rises).sum(1), knots, slopes)
+    return NoiseFit(model, np.exp(level + fitted.T), 1 + freedom.sum(0))

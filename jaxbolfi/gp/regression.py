@@ -1,0 +1,206 @@
+"""GP regression of several outputs with varying noise: the model that both surrogates are built on."""
+
+import copy
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+from tinygp import kernels
+
+from jaxbolfi.arrays import Bools, Floats, fetch, map_rows, pad
+from jaxbolfi.compiling import kernel as compiled
+from jaxbolfi.gp.noise import NoiseModel, fit_noise
+from jaxbolfi.gp.pilot import spread_subset
+from jaxbolfi.gp.process import Data, Fitted, Predictor, maximise_likelihood
+
+COVARIANCE_POINTS = 512
+
+
+class Frame(NamedTuple):
+    """The GP's view of the parameters: standardised, and for the kernel also rotated."""
+
+    shift: Floats
+    scale: Floats
+    rotation: Floats
+    trend_mask: Floats
+
+    @classmethod
+    def unit(cls, dim: int, trend: bool = True) -> "Frame":
+        return cls(np.zeros(dim), np.ones(dim), np.eye(dim), np.full(dim + 1, float(trend)))
+
+    @classmethod
+    def around(cls, x: Floats) -> "Frame":
+        """Whitens correlated points. Others keep their axes, along which a parameter can prove irrelevant."""
+        frame = cls.unit(x.shape[1])._replace(shift=x.mean(0), scale=np.maximum(x.std(0), 1e-12))
+        standard = (x - frame.shift) / frame.scale
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(x))
+        by_chance = (1 - np.sqrt(x.shape[1] / len(x))) ** 2
+        if variances[0] > 0.5 * by_chance:
+            return frame
+        return frame._replace(rotation=axes / np.sqrt(np.maximum(variances, 1e-12)))
+
+    def inputs(self, x: Any, xp: ModuleType = np) -> tuple[Any, Any]:
+        """The kernel's inputs and the trend's."""
+        standard = (x - self.shift) / self.scale
+        return standard @ self.rotation, xp.concatenate([standard, xp.ones((len(x), 1))], 1) * self.trend_mask
+
+
+class Moments(NamedTuple):
+    """Each has shape (points, outputs)."""
+
+    mean: Any
+    model_variance: Any
+    noise_variance: Any
+
+
+class _Model(NamedTuple):
+    """Every field but the frame has a first axis of outputs."""
+
+    frame: Frame
+    offset: Floats
+    unit: Floats
+    predictors: Predictor
+    noise: NoiseModel
+
+    def moments(self, x: jax.Array) -> Moments:
+        inputs = self.frame.inputs(x, jnp)
+
+        def one(predictor: Predictor, noise: NoiseModel) -> tuple[jax.Array, ...]:
+            mean, variance = predictor.predict(*inputs)
+            return mean, variance, noise.variance(x, mean)
+
+        mean, model, noise = jax.vmap(one, out_axes=1)(self.predictors, self.noise)
+        return Moments(self.offset + self.unit * mean, self.unit**2 * model, self.unit**2 * noise)
+
+    def covariance(self, x: jax.Array, output: jax.Array) -> jax.Array:
+        predictor = jax.tree.map(lambda leaf: leaf[output], self.predictors)
+        return self.unit[output] ** 2 * predictor.covariance(*self.frame.inputs(x, jnp))
+
+
+_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a regression is fitted. `rows`, `inducing` and `width` fix the compiled shapes."""
+
+    kernel: kernels.Kernel
+    rows: int
+    inducing: int | None
+    width: int
+    steps: tuple[int, ...]
+    """Evaluations of the likelihood in each pass. The noise is refitted after every pass."""
+    tolerance: float = 0.02
+    penalty: bool = True
+    vary_noise: bool = True
+
+
+class Regression:
+    """One GP for each column of `y`, alternated with the noise model (after Kersting et al. 2007)."""
+
+    def __init__(
+        self, x: Floats, y: Floats, noise: Floats, frame: Frame, starts: Floats, settings: Settings
+    ) -> None:
+        """`noise` is a first guess of the variances; `starts` has shape (outputs, restarts, hyperparameters)."""
+        self.settings, self.frame = settings, frame
+        count, self.outputs = y.shape
+        self._offset, self._unit = y.mean(0), _units(y)
+        targets, noise = (y - self._offset) / self._unit, noise / self._unit**2
+        inputs, trend = frame.inputs(x)
+        inducing = spread_subset(inputs, settings.inducing) if settings.inducing else None
+        shared = Data(pad(inputs, settings.rows), pad(trend, settings.rows), None, None, None, inducing)  # type: ignore[arg-type]
+        self._shared, self._targets = jax.device_put(shared), targets
+        for steps in settings.steps:
+            self._shapes = noise / _geometric_mean(noise)
+            fitted = self._fit(starts, np.ones(count, bool), steps)
+            starts = np.concatenate([fitted.logs[:, None], starts[:, 1:]], 1)
+            residuals, variances = fitted.left_out_residuals.T[:count], fitted.left_out_variances.T[:count]
+            noise_share = np.minimum(fitted.noise.T[:count] / variances, 1)
+            noise_fit = fit_noise(
+                x, targets - residuals, residuals * np.sqrt(noise_share), settings.vary_noise
+            )
+            noise = noise_fit.variances
+        self._starts, self._noise = starts, noise_fit.model
+        self.logs: Floats = fitted.logs
+        self.noise_freedom = noise_fit.freedom
+        self.residuals: Floats = residuals / np.sqrt(noise + variances * (1 - noise_share))
+        """Left out one at a time, over their predicted sd."""
+        self._model = self._assemble(fitted)
+
+    def _fit(self, starts: Floats, present: Bools, steps: int) -> Any:
+        settings = self.settings
+        shared = self._shared._replace(present=pad(present.astype(float), settings.rows))
+        fits: list[Fitted] = [
+            maximise_likelihood(
+                start,
+                settings.kernel,
+                shared._replace(y=pad(target, settings.rows), noise_shape=pad(shape, settings.rows, 1.0)),
+                float(settings.penalty),
+                steps,
+                settings.tolerance,
+            )
+            for start, target, shape in zip(starts, self._targets.T, self._shapes.T, strict=True)
+        ]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *fetch(fits))
+
+    def _assemble(self, fitted: Fitted) -> _Model:
+        # Repeating the last output keeps one compiled shape while the number of useful outputs varies.
+        rows = np.minimum(np.arange(self.settings.width), self.outputs - 1)
+        stacked = jax.tree.map(
+            lambda leaf: leaf[rows], (self._offset, self._unit, fitted.predictor, self._noise)
+        )
+        return jax.device_put(_Model(self.frame, *stacked))
+
+    def on_subset(self, present: Bools) -> "Regression":
+        """The same hyperparameters and noise, given only some of the runs."""
+        subset = copy.copy(self)
+        subset._model = self._assemble(
+            self._fit(np.repeat(self._starts[:, :1], self._starts.shape[1], 1), present, 0)
+        )
+        return subset
+
+    def moments(self, x: Any, xp: ModuleType = np) -> Moments:
+        padded = (
+            map_rows(lambda chunk: _moments(self._model, chunk), x) if xp is np else self._model.moments(x)
+        )
+        return Moments(*(part[:, : self.outputs] for part in padded))
+
+    def covariance(self, x: Floats, output: int = 0) -> Floats:
+        """Of one output's noise-free function, at up to `COVARIANCE_POINTS` points."""
+        return fetch(_covariance(self._model, pad(x, COVARIANCE_POINTS), output))[: len(x), : len(x)]
+
+    def plausible_means(self, x: Floats, rng: np.random.Generator, count: int) -> Moments:
+        """`count` draws of the whole function as `mean`, shape (count, points, outputs), with no model variance."""
+        mean, _, noise = self.moments(x)
+        errors = [_draw_normal(self.covariance(x, output), rng, count) for output in range(self.outputs)]
+        return Moments(mean + np.stack(errors, -1), np.zeros_like(noise), noise)
+
+
+def _draw_normal(covariance: Floats, rng: np.random.Generator, count: int) -> Floats:
+    """Pivoted Cholesky copes with a covariance of low rank, which that of a smooth function has."""
+    factor, pivots, rank, _ = dpstrf(
+        covariance, tol=1e-4 * max(covariance.diagonal().mean(), 1e-300), lower=True
+    )
+    draws = np.empty((count, len(covariance)))
+    draws[:, pivots - 1] = rng.standard_normal((count, rank)) @ np.tril(factor)[:, :rank].T
+    return draws
+
+
+def _units(y: Floats) -> Floats:
+    spread = y.std(0)
+    return np.where(spread > 0, spread, 1.0)
+
+
+def _geometric_mean(values: Floats) -> Floats:
+    return np.exp(np.log(values).mean(0))
+
+
+def default_starts(y: Floats, noise: Floats, dim: int) -> Floats:
+    """Log hyperparameters to start from, shape (outputs, hyperparameters), given a guess of the noise."""
+    common = np.r_[np.full(dim, np.log(1.2 * np.sqrt(dim))), np.full(dim + 1, np.log(0.5)), np.log(0.7)]
+    noise_sd = np.clip(np.sqrt(_geometric_mean(noise)) / _units(y), 1e-3, 1)
+    return np.column_stack([np.tile(common, (y.shape[1], 1)), np.log(noise_sd)])

@@ -1,0 +1,116 @@
+"""The posterior that a prior, a fitted surrogate and the simulator's failures define."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbolfi.arrays import Floats, numerics
+from jaxbolfi.prior import Prior
+from jaxbolfi.sampling import smc
+from jaxbolfi.sampling.cover import Cover, fit_cover, single_gaussian
+from jaxbolfi.surrogates.discrepancy import DiscrepancyFit
+from jaxbolfi.surrogates.failures import FailureModel
+from jaxbolfi.surrogates.fit import Fit
+from jaxbolfi.surrogates.region import Region
+from jaxbolfi.surrogates.summaries import SummaryFit
+
+
+@dataclass(frozen=True)
+class Target:
+    """prior(x) · L(x) · P(success | x), and zero outside the region that the surrogate was fitted in."""
+
+    prior: Prior
+    fit: Fit
+    failures: FailureModel | None
+    region: Region | None
+
+    def log_support(self, x: Any, xp: ModuleType = np) -> Any:
+        """The factors of the likelihood that do not come from the surrogate."""
+        total = xp.zeros(len(x)) if self.failures is None else self.failures.log_success(x, xp)
+        return total if self.region is None else xp.where(self.region.contains(x, xp), total, -xp.inf)
+
+    def densities(self, power: float = 1.0) -> smc.Densities:
+        """The sampler's start density, and the target with the surrogate likelihood raised to `power`."""
+        start = None if self.region is None else self.region.spanning_cover()
+
+        def evaluate(x: Floats) -> Floats:
+            log_prior = self.prior.log_prob(x)
+            end = log_prior + self.log_support(x)
+            possible = np.isfinite(end)
+            end[possible] += power * self.fit.log_likelihood(x[possible])
+            return np.stack([log_prior if start is None else start.log_prob(x), end])
+
+        return evaluate
+
+    def particles(self, rng: np.random.Generator, count: int, power: float = 1.0) -> smc.Particles:
+        start = self.prior if self.region is None else self.region.spanning_cover()
+        return smc.temper(start.sample(rng, count), self.densities(power), rng)
+
+    def focus(self, rng: np.random.Generator) -> Cover:
+        """A cover of the tempered posterior: twice as wide for one parameter, less so for many."""
+        dim = self.prior.dim
+        return fit_cover(self.particles(rng, 512 if dim <= 5 else 1024, 1 / (1 + 3 / np.sqrt(dim))).x, rng)
+
+
+class Posterior:
+    """Draws `x` of a target, with its normalising constant."""
+
+    def __init__(self, target: Target, rng: np.random.Generator, draws: int, sampler: str) -> None:
+        self.target, self.prior, self.fit = target, target.prior, target.fit
+        particles = target.particles(rng, 1024 if self.prior.dim <= 10 else 2048)
+        found = smc.draw(particles, target.densities(), rng, draws if sampler == "smc" else 1024)
+        self.x, self.health, self.log_evidence = found.x, found.health, found.log_normaliser
+        self._sampling_error, self._seed = found.log_normaliser_error, int(rng.integers(2**31))
+        if sampler == "nuts":
+            from jaxbolfi.sampling.nuts import CHAINS, nuts_draws
+
+            self.x, self.health = nuts_draws(
+                self.prior, self.traced_log_likelihood, self.x[:CHAINS], self._seed, draws
+            )
+
+    @cached_property
+    @numerics()
+    def log_evidence_error(self) -> float:
+        surrogate = self.fit.log_evidence_variance(self.x[:512]) if isinstance(self.fit, SummaryFit) else 0.0
+        return float(np.sqrt(self._sampling_error**2 + surrogate))
+
+    @cached_property
+    @numerics()
+    def earlier(self) -> Floats | None:
+        """The draws, reweighted to the posterior without the last quarter of the runs."""
+        x = self.x[:4096]
+        log_weights = self.fit.earlier_log_likelihood(x) - self.fit.log_likelihood(x)
+        return x[smc.resample(log_weights, np.random.default_rng(self._seed), 4 * len(x))]
+
+    @numerics()
+    def log_likelihood(self, x: Floats) -> Floats:
+        return self.fit.log_likelihood(x) + self.target.log_support(x)
+
+    def traced_log_likelihood(self, x: jax.Array) -> jax.Array:
+        return self.fit.traced_log_likelihood(x) + self.target.log_support(x, jnp)
+
+    @numerics()
+    def log_prob(self, x: Floats) -> Floats:
+        return self.target.densities()(x)[1] - self.log_evidence
+
+    def success_probability(self, x: Floats) -> Floats:
+        return np.exp(replace(self.target, region=None).log_support(x))
+
+    @numerics()
+    def minimiser(self) -> tuple[Floats, float]:
+        """Where the GP's mean is smallest, and the discrepancy there, by the cross-entropy method."""
+        assert isinstance(self.fit, DiscrepancyFit)
+        rng, x = np.random.default_rng(self._seed), np.vstack([self.fit.x, self.x[:256]])
+        for _ in range(6):
+            allowed = np.isfinite(self.prior.log_prob(x))
+            success = self.success_probability(x)
+            x = x[allowed & (success >= success[allowed].max() / 2)]
+            means = self.fit.predict(x).mean[:, 0]
+            elite = x[np.argsort(means)[: 16 + 4 * self.prior.dim]]
+            x = np.vstack([elite[:1], single_gaussian(elite)._replace(means=elite[:1]).sample(rng, 511)])
+        return x[0], float(self.fit.transform.inverse(means.min()))

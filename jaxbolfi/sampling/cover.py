@@ -1,0 +1,94 @@
+"""A few Gaussians laid over a cloud of points, as a proposal and as the outline of a region."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbolfi.arrays import Floats, log_sum_exp
+from jaxbolfi.gp.pilot import squared_distances
+
+_MOST_COMPONENTS = 8
+
+
+class Cover(NamedTuple):
+    weights: Floats
+    means: Floats
+    roots: Floats
+    """Cholesky factors of the covariances."""
+
+    def widened(self, factor: float) -> "Cover":
+        return self._replace(roots=factor * self.roots)
+
+    def joined(self, other: "Cover", share: float) -> "Cover":
+        """With `other` as a further `share` of the mass."""
+        weights = np.r_[(1 - share) * self.weights, share * other.weights]
+        return Cover(
+            weights, np.concatenate([self.means, other.means]), np.concatenate([self.roots, other.roots])
+        )
+
+    def squared_radii(self, x: Any, xp: ModuleType = np) -> Any:
+        """Squared Mahalanobis distances, shape (components, points)."""
+        whiten = np.linalg.inv(self.roots)
+        centre = self.weights @ self.means
+        offsets = whiten @ (self.means - centre)[:, :, None]
+        whitened = (whiten.reshape(-1, len(centre)) @ (x - centre).T).reshape(*self.means.shape, -1) - offsets
+        return xp.einsum("kdp,kdp->kp", whitened, whitened)
+
+    def log_parts(self, x: Any, xp: ModuleType = np) -> Any:
+        log_volumes = np.log(np.sqrt(2 * np.pi) * np.diagonal(self.roots, axis1=1, axis2=2)).sum(1)
+        return (np.log(self.weights) - log_volumes)[:, None] - 0.5 * self.squared_radii(x, xp)
+
+    def log_prob(self, x: Any, xp: ModuleType = np) -> Any:
+        return log_sum_exp(self.log_parts(x, xp), xp)
+
+    def steps(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
+        """Component means picked at random, and a Gaussian step from each."""
+        picks = rng.choice(len(self.weights), count, p=self.weights)
+        steps = rng.standard_normal((count, self.means.shape[1]))
+        for index, root in enumerate(self.roots):
+            steps[picks == index] = steps[picks == index] @ root.T
+        return self.means[picks], steps
+
+    def sample(self, rng: np.random.Generator, count: int) -> Floats:
+        means, steps = self.steps(rng, count)
+        return means + steps
+
+
+def _from_shares(x: Floats, shares: Floats) -> Cover:
+    """The M step of EM, each covariance shrunk slightly towards the pooled one."""
+    dim = x.shape[1]
+    shares = shares[shares.sum(1) > min(dim, len(x) / 10)]
+    counts = shares.sum(1)
+    means = shares @ x / counts[:, None]
+    centred = x.T - means[:, :, None]
+    scatter = (centred * shares[:, None]) @ centred.transpose(0, 2, 1)
+    covariances = (scatter + 0.3 * dim * scatter.sum(0) / len(x)) / (counts[:, None, None] + 0.3 * dim)
+    covariances += np.eye(dim) * (1e-10 * np.diagonal(covariances, axis1=1, axis2=2)[:, None] + 1e-28)
+    return Cover(counts / counts.sum(), means, np.linalg.cholesky(covariances))
+
+
+def single_gaussian(x: Floats) -> Cover:
+    return _from_shares(x, np.ones((1, len(x))))
+
+
+def fit_cover(x: Floats, rng: np.random.Generator, iterations: int = 5) -> Cover:
+    """One Gaussian, or several by k-means++ and EM if they fit better than chance allows."""
+    count, dim = x.shape
+    single = single_gaussian(x)
+    size = (dim + 1) * (dim + 2) / 2
+    components = int(np.clip(count / (3 * size), 2, _MOST_COMPONENTS))
+    scaled = (x - single.means) / np.linalg.norm(single.roots[0], axis=1)
+    distances = squared_distances(scaled[rng.integers(count), None], scaled)
+    for _ in range(components - 1):
+        gaps = np.cumsum(distances.min(0) + 1e-300)
+        seed = np.searchsorted(gaps, rng.random() * gaps[-1])
+        distances = np.concatenate([distances, squared_distances(scaled[seed, None], scaled)])
+    shares = (distances.argmin(0) == np.arange(components)[:, None]).astype(float)
+    for _ in range(iterations):
+        several = _from_shares(x, shares)
+        parts = several.log_parts(x)
+        density = log_sum_exp(parts)
+        shares = np.exp(parts - density)
+    gain = density.sum() - single.log_prob(x).sum()
+    return several if gain > 2 * size * (len(several.weights) - 1) else single

@@ -1,0 +1,157 @@
+"""Tempered sequential Monte Carlo (Del Moral, Doucet & Jasra 2006).
+
+Particles pass through p_t ∝ start^(1 - t) · end^t, with each step in t as long as keeps half of the effective
+sample. They move by Metropolis steps whose proposal is a Gaussian mixture fitted to the particles themselves,
+so there is nothing to tune and mass can pass between modes. Each move is one batched call of the densities.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbolfi.arrays import Bools, Floats, log_sum_exp
+from jaxbolfi.sampling.cover import Cover, fit_cover, single_gaussian
+
+Densities = Callable[[Floats], Floats]
+"""Points (n, dim) to the log start and log end densities, shape (2, n). The end may be -inf and unnormalised."""
+
+_MOST_STAGES = 200
+
+
+class Particles(NamedTuple):
+    x: Floats
+    densities: Floats
+
+    def take(self, rows: np.ndarray) -> "Particles":
+        return Particles(self.x[rows], self.densities[:, rows])
+
+
+class Draws(NamedTuple):
+    x: Floats
+    log_normaliser: float
+    log_normaliser_error: float
+    health: dict[str, float]
+
+
+def resample(log_weights: Floats, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Row numbers by systematic resampling, in random order."""
+    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return rng.permutation(np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1]))
+
+
+def effective_size(log_weights: Floats) -> float:
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _tempered(densities: Floats, power: float) -> Floats:
+    start, end = densities
+    possible = np.isfinite(start) & np.isfinite(end)
+    return np.where(
+        possible, (1 - power) * np.where(possible, start, 0) + power * np.where(possible, end, 0), -np.inf
+    )
+
+
+def _proposal(x: Floats, rng: np.random.Generator) -> Cover:
+    """Slightly wide, and with one broad component, so that no particle is stranded in a tail."""
+    dim = x.shape[1]
+    cover = fit_cover(x[:2048], rng).widened(1 + 0.2 / dim)
+    return cover.joined(single_gaussian(x).widened(1 + 1 / np.sqrt(dim)), 0.1)
+
+
+def _move(
+    now: Particles, densities: Densities, power: float, cover: Cover, rng: np.random.Generator, walk: bool
+) -> tuple[Particles, Bools, Floats]:
+    """One Metropolis step: a random walk, or an independent draw, for which importance weights also return."""
+    count, dim = now.x.shape
+    means, steps = cover.steps(rng, count)
+    x = now.x + steps * np.exp(rng.uniform(-2, 0.7, (count, 1))) / np.sqrt(dim) if walk else means + steps
+    new = Particles(x, densities(x))
+    gain, loss = _tempered(new.densities, power), _tempered(now.densities, power)
+    if not walk:
+        gain, loss = gain - cover.log_prob(new.x), loss - cover.log_prob(now.x)
+    accepted = gain - loss > -rng.standard_exponential(count)
+    moved = Particles(
+        np.where(accepted[:, None], new.x, now.x), np.where(accepted, new.densities, now.densities)
+    )
+    return moved, accepted, gain
+
+
+def _next_step(log_ratio: Floats, longest: float) -> float:
+    """The longest step that keeps half of the particles that have any weight."""
+    ratios = log_ratio[np.isfinite(log_ratio)]
+    if effective_size(longest * ratios) >= len(ratios) / 2:
+        return longest
+    low, high = -60.0, 0.0
+    for _ in range(12):
+        middle = (low + high) / 2
+        keeps_half = effective_size(longest * np.exp(middle) * ratios) >= len(ratios) / 2
+        low, high = (middle, high) if keeps_half else (low, middle)
+    return longest * float(np.exp(low))
+
+
+def temper(first: Floats, densities: Densities, rng: np.random.Generator) -> Particles:
+    """Carry `first`, drawn from the start density, to the end density."""
+    now, power, count = Particles(first, densities(first)), 0.0, len(first)
+    if not np.isfinite(now.densities).all(0).any():
+        raise RuntimeError("The surrogate gives no mass to any parameters that the prior allows.")
+    for stage in range(_MOST_STAGES):
+        log_ratio = _tempered(now.densities, 1.0) - np.where(
+            np.isfinite(now.densities[0]), now.densities[0], 0
+        )
+        step = _next_step(log_ratio, 1 - power) if stage < _MOST_STAGES - 1 else 1 - power
+        last, power = step == 1 - power, power + step
+        now = now.take(resample(step * log_ratio, rng, count))
+        cover, moved, walk = _proposal(now.x, rng), np.zeros(count, bool), False
+        for _ in range(12):
+            now, accepted, _ = _move(now, densities, power, cover, rng, walk)
+            moved |= accepted
+            walk = not walk and accepted.mean() < 0.3
+            if moved.mean() > (0.7 if accepted.mean() > 0.45 else 0.9):
+                break
+        if last:
+            break
+    return now
+
+
+def draw(particles: Particles, densities: Densities, rng: np.random.Generator, count: int) -> Draws:
+    """`count` distinct, nearly independent draws from the end density, which `particles` already follow.
+
+    The independent proposals double as an importance sample, which gives the normalising constant.
+    """
+    total = max(count, len(particles.x))
+    now = origin = particles.take(rng.permutation(np.arange(total) % len(particles.x)))
+    cover, jumped, moved = _proposal(particles.x, rng), np.zeros(total, bool), np.zeros(total, bool)
+    weights, rates = [], []
+    for attempt in range(30):
+        now, accepted, log_weights = _move(now, densities, 1.0, cover, rng, walk=False)
+        weights.append(log_weights)
+        rates.append(accepted.mean())
+        jumped |= accepted
+        if rates[-1] < 0.3:
+            now, accepted, _ = _move(now, densities, 1.0, cover, rng, walk=True)
+        moved |= jumped | accepted
+        if attempt >= 3 and jumped.mean() > 0.98:
+            break
+        if attempt == 1:
+            cover = _proposal(now.x, rng)
+    # The few that never moved are copies of others; random-walk steps set them apart.
+    for _ in range(50):
+        if moved.all():
+            break
+        rows = np.flatnonzero(~moved)
+        parted, moved[rows], _ = _move(now.take(rows), densities, 1.0, cover, rng, walk=True)
+        now.x[rows], now.densities[:, rows] = parted
+
+    log_weights = np.concatenate(weights[2:])
+    log_normaliser = float(log_sum_exp(log_weights) - np.log(len(log_weights)))
+    error = float(np.sqrt(max(1 / effective_size(log_weights) - 1 / len(log_weights), 0)))
+    before, after = origin.x - origin.x.mean(0), now.x - now.x.mean(0)
+    correlations = (before * after).mean(0) / np.maximum(before.std(0) * after.std(0), 1e-300)
+    health = {
+        "distinct": len(np.unique(now.x[:count], axis=0)) / count,
+        "least_acceptance": float(min(rates[2:])),
+        "correlation": float(np.abs(correlations).max()),
+    }
+    return Draws(now.x[:count], log_normaliser, error, health)

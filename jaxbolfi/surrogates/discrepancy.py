@@ -1,0 +1,121 @@
+"""BOLFI as published: a GP on the discrepancy (Gutmann & Corander 2016)."""
+
+import copy
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+import jax.scipy.special
+import numpy as np
+import scipy.special
+from tinygp import kernels
+
+from jaxbolfi.arrays import Floats, padded_size
+from jaxbolfi.gp.kernels import unit_kernel
+from jaxbolfi.gp.pilot import Pilot
+from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
+from jaxbolfi.surrogates.fit import Fit, Training
+from jaxbolfi.surrogates.transforms import choose_transforms, power_transform
+
+TRANSFORMS = ("none", "sqrt", "log")
+
+
+@dataclass(frozen=True)
+class DiscrepancyGP:
+    """The likelihood is P(discrepancy < h) = Φ((h - m) / s), for the GP's predictive mean m and sd s.
+
+    Attributes:
+        threshold: h, in the discrepancy's own units. By default, the smallest m at any run.
+        kernel: "squared_exponential", "matern52", "matern32" or a tinygp kernel. Its amplitude and one length
+            scale for each parameter are fitted.
+        transform: "none", "sqrt" or "log". By default, the one that predicts the runs best.
+        varying_noise: Let the noise depend on the parameters.
+        trend: Add a linear trend to the kernel.
+        penalty: Steady the hyperparameters with a weak prior. False gives plain maximum likelihood.
+        restarts: Starting points of each search for hyperparameters, the warm start among them.
+        exact_runs: The GP is exact up to this many runs, and uses inducing points beyond.
+    """
+
+    threshold: float | None = None
+    kernel: str | kernels.Kernel = "squared_exponential"
+    transform: str | None = None
+    varying_noise: bool = True
+    trend: bool = True
+    penalty: bool = True
+    restarts: int = 2
+    exact_runs: int = 512
+
+    def __post_init__(self) -> None:
+        unit_kernel(self.kernel)
+        if self.threshold is not None and not (
+            np.ndim(self.threshold) == 0 and math.isfinite(self.threshold)
+        ):
+            raise ValueError(f"threshold must be a finite number; got {self.threshold!r}.")
+        if self.transform not in (None, *TRANSFORMS):
+            raise ValueError(f"transform must be None or one of {list(TRANSFORMS)}; got {self.transform!r}.")
+        for name, least, most in (("restarts", 1, 64), ("exact_runs", 0, 10_000)):
+            if not (isinstance(value := getattr(self, name), Integral) and least <= int(value) <= most):
+                raise ValueError(f"{name} must be a whole number from {least} to {most}; got {value!r}.")
+
+
+class DiscrepancyFit(Fit):
+    def __init__(
+        self, options: DiscrepancyGP, training: Training, warm: Floats | None, refit: bool = True
+    ) -> None:
+        """`warm` is the `memory` of an earlier fit. Without `refit` its transform and hyperparameters are kept."""
+        x, values = training.x, training.outputs
+        dim, rows = x.shape[1], padded_size(len(x), training.budget)
+        names = (options.transform,) if options.transform else TRANSFORMS
+        if warm is not None and not refit:
+            names = (TRANSFORMS[int(warm[0])],)
+        candidates = [power_transform(name, values[:, 0]) for name in names]
+        (self.transform,), guess = choose_transforms(Pilot(x, x), values, [candidates], options.varying_noise)
+        self.x, self.used, self.targets = x, np.ones(len(x), bool), self.transform.forward(values)
+        self.labels = (
+            "discrepancy" if self.transform.name == "none" else f"{self.transform.name} of discrepancy",
+        )
+
+        starts = np.repeat(default_starts(self.targets, guess.variances, dim)[:, None], options.restarts, 1)
+        starts[:, 1:] += np.random.default_rng([training.seed, len(x)]).normal(0, 0.8, starts[:, 1:].shape)
+        if warm is not None:
+            starts[:, -1 if refit else slice(None)] = warm[1:]
+        settings = Settings(
+            kernel=unit_kernel(options.kernel),
+            rows=rows,
+            inducing=None if rows <= options.exact_runs else min(64 + 32 * dim, 256),
+            width=1,
+            steps=((40, 10) if options.penalty else (200, 50)) if training.final else (15 if refit else 0,),
+            tolerance=0.02 if options.penalty else 1e-6,
+            penalty=options.penalty,
+            vary_noise=options.varying_noise,
+        )
+        self.regression = Regression(
+            x, self.targets, guess.variances, Frame.unit(dim, options.trend), starts, settings
+        )
+        self.residuals = self.regression.residuals
+        self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
+        self._set_threshold(options.threshold)
+
+    def _set_threshold(self, threshold: float | None) -> None:
+        if threshold is None:
+            self.observed = self.predict(self.x).mean.min(0)
+            self.threshold = float(self.transform.inverse(self.observed)[0])
+            return
+        if self.transform.name != "none" and threshold <= self.transform.origin:
+            raise ValueError(
+                f"The threshold {threshold:g} is below every discrepancy that the runs make possible; "
+                f"the smallest so far is {self.transform.inverse(self.targets).min():g}."
+            )
+        self.threshold, self.observed = float(threshold), self.transform.forward(np.array([float(threshold)]))
+
+    def with_threshold(self, threshold: float) -> "DiscrepancyFit":
+        other = copy.copy(self)
+        other._set_threshold(threshold)
+        return other
+
+    def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
+        special: Any = scipy.special if xp is np else jax.scipy.special
+        sd = xp.sqrt(moments.model_variance + moments.noise_variance)
+        return special.log_ndtr((self.observed - moments.mean) / sd)[:, 0]
