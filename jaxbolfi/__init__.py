@@ -1,13 +1,35 @@
 """Bayesian inference for expensive simulators that have no likelihood."""
 
+from jaxbolfi.diagnostics.calibration import calibrate
+from jaxbolfi.findings import UnreliableResultWarning
+from jaxbolfi.inference import infer
 from jaxbolfi.mixture_fit.fit import fit_mixture
 from jaxbolfi.mixture_fit.result import MixtureResult
 from jaxbolfi.problem import Problem
+from jaxbolfi.result import Result, load
+from jaxbolfi.simulators.command import CommandSimulator
+from jaxbolfi.simulators.dispatch import Trial
 from jaxbolfi.simulators.host import HostSimulator
+from jaxbolfi.store import StoreError, read_store
+from jaxbolfi.study import SimulationError, Study
+from jaxbolfi.surrogates import DiscrepancyGP, SummaryGP
 
 __all__ = [
+    "CommandSimulator",
+    "DiscrepancyGP",
     "HostSimulator",
     "MixtureResult",
     "Problem",
+    "Result",
+    "SimulationError",
+    "StoreError",
+    "Study",
+    "SummaryGP",
+    "Trial",
+    "UnreliableResultWarning",
+    "calibrate",
     "fit_mixture",
+    "infer",
+    "load",
+    "read_store",
 ]
