@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,13 @@ class SurrogateLikelihood:
         return of_rows(values.reshape(-1, values.shape[-1])).reshape(values.shape[:-1])
 
     def _of_rows(self, values: jax.Array) -> jax.Array:
-        return self._posterior.traced_log_likelihood(self._posterior.prior.coordinates.forward(values, jnp))
+        target = self._posterior.target
+        x = target.prior.coordinates.forward(values, jnp)
+        total = target.fit.traced_log_likelihood(x) + replace(target, region=None).log_support(x, jnp)
+        if target.region is None:
+            return total
+        # The posterior is zero beyond the fitted region. A sampler that starts there needs a slope instead.
+        return total - 20 * jnp.maximum(target.region.depth(x, jnp) - 1, 0) ** 2
 
 
 def _sealed_in_float64(of_rows: Any) -> Any:

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from jaxbolfi.posterior import Posterior
     from jaxbolfi.problem import Problem
 
+_FEWEST_DRAWS = 1024
+"""The checks get at least this many, however few the user asks for."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
@@ -51,6 +54,8 @@ class Result:
     log_evidence: float = math.nan
     """The log density of the observed summaries under the prior; NaN but for a `SummaryGP`."""
     log_evidence_error: float = math.nan
+    fitted: Posterior | None = None
+    """Read it through `posterior`."""
 
     @classmethod
     def from_draws(
@@ -75,10 +80,10 @@ class Result:
     @cached_property
     def posterior(self) -> Posterior:
         """The fitted surrogate and its posterior in unit-free coordinates. A loaded result fits it again."""
-        settings = self._settings()
-        return self._engine(settings).posterior(
-            self.simulations, settings.state, self.draws, settings.sampler
-        )
+        if self.fitted is not None:
+            return self.fitted
+        settings, count = self._settings(), max(self.draws, _FEWEST_DRAWS)
+        return self._engine(settings).posterior(self.simulations, settings.state, count, settings.sampler)
 
     def log_prob(self, theta: Mapping[str, Any]) -> Floats:
         """The normalised log posterior density in the user's units, over any leading axes of `theta`."""
@@ -189,7 +194,7 @@ class Result:
         first = Simulations(**{name: _head(column, count) for name, column in vars(runs).items()})
         if np.sum(~first.failed) < engine.fewest_runs:
             return None
-        return engine.prior.to_theta(engine.posterior(first, {}, self.draws).x)
+        return engine.prior.to_theta(engine.posterior(first, {}, _FEWEST_DRAWS).x)
 
     def to_pandas(self) -> Any:
         """The draws as a DataFrame, one column for each scalar."""
@@ -240,15 +245,15 @@ def build_result(
     problem: Problem | None, engine: Engine, runs: Simulations, state: State, draws: int, sampler: str = "smc"
 ) -> Result:
     """Fit, sample and check. The caller warns, through `result.diagnostics.warn_if_unreliable()`."""
-    posterior = engine.posterior(runs, state, draws, sampler)
+    posterior = engine.posterior(runs, state, max(draws, _FEWEST_DRAWS), sampler)
     threshold = getattr(posterior.fit, "threshold", None)
     own: dict[str, Any]
     if threshold is None:
         own = {"log_evidence": posterior.log_evidence, "log_evidence_error": posterior.log_evidence_error}
     else:
         own = {"threshold": float(threshold), "minimiser": engine.prior.to_theta(posterior.minimiser()[0])}
-    result = Result(
-        samples=engine.prior.to_theta(posterior.x),
+    return Result(
+        samples=engine.prior.to_theta(posterior.x[:draws]),
         simulations=runs,
         diagnostics=diagnose(posterior, runs, engine.observed, engine.summary_labels),
         method=type(engine.surrogate).__name__,
@@ -257,10 +262,9 @@ def build_result(
         prior=engine.prior,
         problem=problem,
         settings=Settings(engine.surrogate, engine.seed, engine.budget, state, sampler),
+        fitted=posterior,
         **own,
     )
-    vars(result)["posterior"] = posterior
-    return result
 
 
 def load(

@@ -14,10 +14,10 @@ from jaxbolfi import plots
 from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.findings import UnreliableResultWarning
+from jaxbolfi.inference import infer
 from jaxbolfi.problem import Problem
 from jaxbolfi.progress import progress_bar
 from jaxbolfi.result import Result
-from jaxbolfi.study import infer
 from jaxbolfi.tables import columns
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from jaxbolfi.runs import Simulations
 if TYPE_CHECKING:
     from jaxbolfi.posterior import Posterior
 
-_PROBES = 512
+_PROBES = 256
 _FEWEST_NEAR = 20
 
 
@@ -39,7 +40,8 @@ class Neighbourhood:
         A run outside a narrowed prior still informs the surrogate, so the likelihood's contour counts too.
         """
         prior, at_probes = self.posterior.prior, self.probe_log_likelihood
-        at_runs = self.fit.log_likelihood(self.run_x)
+        in_region = replace(self.posterior.target, failures=None).log_support(self.run_x)
+        at_runs = self.fit.log_likelihood(self.run_x) + in_region
         contour = np.quantile(at_probes + prior.log_prob(self.probes), 0.01, method="lower")
         log_prior = prior.log_prob(self.run_x)
         return np.where(

@@ -16,8 +16,8 @@ MORE_RUNS = "Raise the budget, to twice as much or more; with `store=` the runs 
 
 
 def plausible_shifts(around: Neighbourhood) -> Floats:
-    """The KS distance from the posterior to each of those that 64 plausible surrogates give."""
-    plausible = around.fit.plausible_log_likelihoods(around.probes, np.random.default_rng(0), 64)
+    """The KS distance from the posterior to each of those that 32 plausible surrogates give."""
+    plausible = around.fit.plausible_log_likelihoods(around.probes, np.random.default_rng(0), 32)
     return ks_of_reweighting(around.probes, plausible - around.probe_log_likelihood)
 
 
@@ -80,8 +80,8 @@ def check_residuals(around: Neighbourhood) -> Diagnostics:
         findings.append(Finding("residuals", cause, advice))
     if not SPREAD_RANGE[0] <= spread <= SPREAD_RANGE[1]:
         cause = (
-            f"Near the posterior the runs scatter {spread:.2g} times as much as the surrogate expects, so the "
-            f"posterior is probably too {'wide' if spread < 1 else 'narrow'}."
+            f"Near the posterior the runs scatter {spread:.2g} times as much as the surrogate expects, so "
+            f"the posterior is probably too {'wide' if spread < 1 else 'narrow'}."
         )
         findings.append(Finding("residuals", cause, advice))
     return Diagnostics(tuple(findings), {"residual_bias": float(biases.max()), "residual_spread": spread})

@@ -55,9 +55,7 @@ def convergence(
     tables = {count: columns(samples) for count, samples in stages.items() if samples is not None}
     figure, row = wrapped_panels(axes, len(names))
     for ax, name in zip(row, names, strict=True):
-        levels = np.quantile(
-            [table[name] for table in tables.values()], [0.05, 0.25, 0.5, 0.75, 0.95], axis=1
-        )
+        levels = np.transpose([np.quantile(t[name], [0.05, 0.25, 0.5, 0.75, 0.95]) for t in tables.values()])
         for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.4)]):
             ax.fill_between(
                 list(tables), levels[k], levels[-1 - k], color="C0", alpha=alpha, lw=0, label=label
