@@ -1,7 +1,6 @@
 """Textbook problems of likelihood-free inference, and two with real data."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -32,9 +31,8 @@ def euclidean(simulated: Array, observed: Array) -> Array:
     return jnp.sqrt(squared_distance(simulated, observed))
 
 
-@cache  # Equal problems share one simulator, and so its compiled code.
-def _mean_of(count: int) -> Callable[[Array, Theta], Array]:
-    return lambda key, theta: theta["mu"] + jax.random.normal(key, (count,)).mean()
+def _mean_of_ten(key: Array, theta: Theta) -> Array:
+    return theta["mu"] + jax.random.normal(key, (10,)).mean()
 
 
 def gaussian_mean(
@@ -44,13 +42,12 @@ def gaussian_mean(
 
     `averaged` runs are averaged at each point. That changes the target to N(observed, 1/(10·averaged)).
     """
-    if averaged < 1:
-        raise ValueError(f"averaged must be at least 1, not {averaged}.")
     return Problem(
         prior={"mu": dist.Uniform(-2.0, 4.0)},
-        simulator=_mean_of(10 * averaged),
+        simulator=_mean_of_ten,
         observed=observed,
         discrepancy=discrepancy,
+        averaged=averaged,
     )
 
 
@@ -64,7 +61,7 @@ def gaussian_mean_sd(observed: ArrayLike = (0.99, 1.69), *, discrepancy: Discrep
     return Problem(
         prior={"mu": dist.Uniform(-5.0, 5.0), "sigma": dist.Uniform(0.1, 5.0)},
         simulator=_mean_and_sd,
-        observed=np.asarray(observed),
+        observed=observed,
         discrepancy=discrepancy,
     )
 
@@ -77,9 +74,15 @@ def _invertibility_triangle() -> None:
 
 
 def _autocovariances(key: Array, theta: Theta) -> Array:
-    w = jax.random.normal(key, (102,))
-    x = w[2:] + theta["theta1"] * w[1:-1] + theta["theta2"] * w[:-2]
-    return jnp.stack([jnp.mean(x[1:] * x[:-1]), jnp.mean(x[2:] * x[:-2])])
+    def step(past: tuple[Array, ...], w: Array) -> tuple[tuple[Array, ...], None]:
+        w1, w2, x1, x2, sum1, sum2 = past
+        x = w + theta["theta1"] * w1 + theta["theta2"] * w2
+        return (w, w1, x, x1, sum1 + x * x1, sum2 + x * x2), None
+
+    noise = jax.random.normal(key, (102,))
+    start = (noise[1], noise[0], *jnp.zeros(4))
+    *_, sum1, sum2 = jax.lax.scan(step, start, noise[2:])[0]
+    return jnp.stack([sum1 / 99, sum2 / 98])
 
 
 def ma2(observed: ArrayLike = (0.869, 0.308), *, discrepancy: Discrepancy = None) -> Problem:
@@ -90,7 +93,7 @@ def ma2(observed: ArrayLike = (0.869, 0.308), *, discrepancy: Discrepancy = None
     return Problem(
         prior=_invertibility_triangle,
         simulator=_autocovariances,
-        observed=np.asarray(observed),
+        observed=observed,
         discrepancy=discrepancy,
     )
 
@@ -128,7 +131,7 @@ def supernovae(
             "offset": dist.Uniform(-0.2, 0.2),
         },
         simulator=simulator,
-        observed=np.asarray(moduli),
+        observed=moduli,
         discrepancy=discrepancy,
     )
 
@@ -157,6 +160,6 @@ def influenza(observed: ArrayLike = BOYS_IN_BED, *, discrepancy: Discrepancy = N
             "inverse_phi": dist.Exponential(5.0),
         },
         simulator=_counts_in_bed,
-        observed=np.asarray(observed),
+        observed=observed,
         discrepancy=discrepancy,
     )

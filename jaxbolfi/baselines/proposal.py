@@ -1,0 +1,87 @@
+"""Importance sampling from a population of particles (population Monte Carlo; Cappé et al. 2004)."""
+
+import numpy as np
+from scipy import special
+
+from jaxbolfi.arrays import Floats, numerics
+from jaxbolfi.prior import Prior
+
+_CENTRES = 512
+_PRIOR_SHARE = 0.05
+
+
+def prior_draws(prior: Prior, rng: np.random.Generator, count: int) -> dict[str, Floats]:
+    return prior.to_theta(prior.sample(rng, count))
+
+
+def resample(rng: np.random.Generator, weights: Floats, count: int) -> np.ndarray:
+    """Systematic resampling: rising indices, each repeated `count`·weight times, rounded up or down."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals / totals[-1], (np.arange(count) + rng.uniform()) / count)
+
+
+def distinct_share(weights: Floats, count: int) -> float:
+    """The expected share of distinct indices from `resample`."""
+    return float(np.minimum(weights / weights.sum(), 1 / count).sum())
+
+
+def effective_size(weights: Floats) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+class Proposal:
+    """Gaussian kernels on weighted particles `x`, mixed with a little of the prior and cut to its support.
+
+    Half the kernels have Silverman's bandwidth, to follow the posterior's shape, and are drawn inwards to keep
+    its covariance (Liu & West 2001). Half have the particles' own covariance, to cover the tails. The prior's
+    share bounds the importance weights.
+    """
+
+    def __init__(self, prior: Prior, rng: np.random.Generator, x: Floats, weights: Floats) -> None:
+        self._prior, self._rng, dim = prior, rng, prior.dim
+        weights = weights / weights.sum()
+        self.mean, size = weights @ x, effective_size(weights)
+        covariance = (x - self.mean).T * weights @ (x - self.mean)
+        covariance += np.diag(np.diag(covariance)) / size**2 + 1e-16 * np.eye(dim)
+        self._factor = np.linalg.cholesky(covariance)
+        self.log_size = float(np.log(np.diag(self._factor)).mean())
+        self._centres = self._whiten(x[rng.permutation(resample(rng, weights, _CENTRES))])
+        self._widths = np.tile(
+            [1, (4 / (dim + 2) / min(size, _CENTRES / 2)) ** (1 / (dim + 4))], _CENTRES // 2
+        )
+        self._centres[1::2] *= np.sqrt(1 - min(self._widths[1], 1) ** 2)
+
+    def _whiten(self, x: Floats) -> Floats:
+        return (x - self.mean) @ np.linalg.inv(self._factor).T
+
+    @numerics()
+    def sample(self, count: int) -> Floats:
+        rng, parts, missing = self._rng, [], count
+        while missing > 0:
+            size = missing + missing // 8 + 8
+            chosen = rng.integers(_CENTRES, size=size)
+            noise = self._widths[chosen, None] * rng.standard_normal((size, self._prior.dim))
+            x = self.mean + (self._centres[chosen] + noise) @ self._factor.T
+            defensive = np.flatnonzero(rng.uniform(size=size) < _PRIOR_SHARE)
+            x[defensive] = self._prior.sample(rng, len(defensive))
+            parts.append(x[np.isfinite(self._prior.log_prob(x))][:missing])
+            missing -= len(parts[-1])
+        return np.concatenate(parts)
+
+    def draws(self, count: int) -> dict[str, Floats]:
+        return self._prior.to_theta(self.sample(count))
+
+    @numerics()
+    def log_weights(self, x: Floats) -> Floats:
+        """log(prior / proposal), up to a constant."""
+        dim, precision = self._prior.dim, self._widths**-2.0
+        heights = (precision / (2 * np.pi)) ** (dim / 2) / _CENTRES
+        kernels = []
+        for z in np.array_split(self._whiten(x), len(x) // 256 + 1):
+            squares = (z**2).sum(1)[:, None] + (self._centres**2).sum(1) - 2 * z @ self._centres.T
+            kernels.append(np.exp(np.maximum(-0.5 * precision * squares, -700)) @ heights)
+        log_ratio = np.log(np.concatenate(kernels)) - dim * self.log_size - self._prior.log_prob(x)
+        return -np.logaddexp(np.log(_PRIOR_SHARE), np.log1p(-_PRIOR_SHARE) + log_ratio)
+
+    def weights(self, x: Floats) -> Floats:
+        return special.softmax(self.log_weights(x))

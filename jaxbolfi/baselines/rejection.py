@@ -1,0 +1,48 @@
+"""Rejection ABC with regression adjustment."""
+
+from functools import partial
+
+from jaxbolfi.baselines import accepting, checks
+from jaxbolfi.baselines.proposal import prior_draws
+from jaxbolfi.baselines.runner import MOST_DRAWS, Runner
+from jaxbolfi.problem import Problem
+from jaxbolfi.result import Result
+
+
+def rejection_abc(
+    problem: Problem,
+    *,
+    budget: int,
+    seed: int,
+    draws: int | None = None,
+    threshold: float | None = None,
+    adjust: bool | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Run the simulator at `budget` prior draws and keep those nearest to the observation.
+
+    Args:
+        draws: How many to keep. By default 1% of the budget, at least 200 and at most 4,000.
+        threshold: Keep every run whose discrepancy is at most this, instead of a number of `draws`.
+        adjust: Whether to correct the draws by regression on the summaries (Beaumont et al. 2002). By
+            default they are, unless the problem has a discrepancy.
+    """
+    with Runner(problem, budget, 400, seed, progress) as runner:
+        threshold = accepting.checked_threshold(threshold, problem)
+        if threshold is not None and draws is not None:
+            raise ValueError("Give either draws or threshold: each decides how many runs are kept.")
+        count = accepting.draw_count(draws, runner.left, 100) if threshold is None else MOST_DRAWS + 1
+        nearest = accepting.Nearest(runner, count, threshold)
+        kept = accepting.require_any(
+            nearest.run(partial(prior_draws, problem.prior, runner.rng), runner.left)
+        )
+    if len(kept.x) > MOST_DRAWS:
+        raise ValueError(f"Over {MOST_DRAWS:,} runs are within the threshold. Lower it, or the budget.")
+    x = kept.x
+    if problem.discrepancy is None if adjust is None else adjust:
+        x = accepting.regression_adjusted(kept, problem.observed_summary, problem.prior)
+    findings = checks.enough_draws(x) + checks.threshold(
+        x, kept.x, kept.summaries, nearest.scales, threshold is not None
+    )
+    reached = float(kept.distances[-1]) if threshold is None else threshold
+    return runner.result("Rejection ABC", x, kept.x, kept.summaries, findings, reached)

@@ -1,0 +1,120 @@
+"""Spending a budget of runs in chunks, and turning the outcome into a `Result`."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from jaxbolfi.arguments import whole_number
+from jaxbolfi.arrays import Floats
+from jaxbolfi.baselines import checks
+from jaxbolfi.findings import Diagnostics, Finding
+from jaxbolfi.problem import Problem, point_of
+from jaxbolfi.progress import progress_bar
+from jaxbolfi.result import Result
+from jaxbolfi.runs import OK, Simulations
+from jaxbolfi.simulators.host import HostSimulator
+from jaxbolfi.study import SimulationError
+
+MOST_DRAWS = 10**6
+_NUMBERS_IN_A_CHUNK = 2**20
+_THREADS = min(8, os.cpu_count() or 1)
+
+Theta = dict[str, Floats]
+
+
+class Runner:
+    """The budget, the random numbers and the progress bar of one inference.
+
+    `left` and `used` count points, each of which costs `problem.averaged` runs.
+    """
+
+    def __init__(self, problem: Problem, budget: int, least: int, seed: int, progress: bool | None) -> None:
+        if not isinstance(problem, Problem):
+            raise TypeError(f"problem must be a jaxbolfi.Problem; got {type(problem).__name__}.")
+        if problem.simulator is None:
+            raise ValueError("The baselines run the simulator themselves, and this problem has none.")
+        self.problem, self.prior = problem, problem.prior
+        self.left = whole_number("budget", budget, least * problem.averaged) // problem.averaged
+        self.used = self.failed = 0
+        self.rng = np.random.default_rng(whole_number("seed", seed, 0))
+        width = self.prior.dim + len(problem.observed_summary)
+        self.chunk = _NUMBERS_IN_A_CHUNK // width if problem.compiled else 1024
+        self._bar = progress_bar(budget, "run", progress)
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._bar.close()
+
+    def chunks(self, count: int, cost: int = 1) -> Iterator[int]:
+        """`count` split into nearly equal sizes that fit in memory when each item takes `cost` points."""
+        parts = -(-count // max(1, self.chunk // cost))
+        return (count // parts + (part < count % parts) for part in range(parts))
+
+    def simulate(self, chunks: Iterable[Theta]) -> Iterator[tuple[Theta, Floats]]:
+        """Each chunk of points with its summaries, one row a point, all NaN where the run failed.
+
+        XLA spreads a cheap simulator poorly over the cores, so compiled chunks run side by side. The first
+        runs alone, to compile once and to stop early if every run fails.
+        """
+        compiled, waiting = self.problem.compiled, deque[tuple[Theta, Future[Floats]]]()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for theta in chunks:
+                seed = int(self.rng.integers(2**63))
+                if compiled is None or compiled.traced.calls_back or not self.used:
+                    yield self._counted(theta, self.problem.simulate(theta, seed))
+                    continue
+                waiting.append((theta, pool.submit(self.problem.simulate, theta, seed)))
+                if len(waiting) > _THREADS:
+                    theta, future = waiting.popleft()
+                    yield self._counted(theta, future.result())
+            for theta, future in waiting:
+                yield self._counted(theta, future.result())
+
+    def _counted(self, theta: Theta, summaries: Floats) -> tuple[Theta, Floats]:
+        self.left -= len(summaries)
+        self.used += len(summaries)
+        self.failed += int(np.isnan(summaries[:, 0]).sum())
+        self._bar.update(len(summaries) * self.problem.averaged)
+        if self.failed == self.used:
+            first, simulator = point_of(theta, 0), self.problem.simulator
+            cause = simulator.attempt(0, first)[2] if isinstance(simulator, HostSimulator) else None
+            raise SimulationError(
+                f"The first {self.used} runs all failed. At {first}: {cause or 'NaN or inf'}"
+            )
+        return theta, summaries
+
+    def result(
+        self,
+        method: str,
+        draws: Floats,
+        x: Floats,
+        summaries: Floats,
+        findings: list[Finding],
+        threshold: float | None = None,
+    ) -> Result:
+        """Unit-free `draws` as a result. It keeps only the runs at `x`: millions would not fit in memory."""
+        problem, count = self.problem, len(x)
+        discrepancies = None if problem.discrepancy is None else problem.discrepancies(summaries)
+        runs = Simulations(
+            parameters=self.prior.to_theta(x),
+            summaries=summaries,
+            discrepancies=discrepancies,
+            status=np.full(count, OK),
+            errors=(None,) * count,
+            seconds=np.full(count, np.nan),
+            ids=np.arange(count),
+        )
+        findings += checks.observation(problem, summaries) + checks.failures(problem, self.failed, self.used)
+        used = self.used * problem.averaged
+        samples = self.prior.to_theta(self.rng.permutation(draws))
+        diagnostics = Diagnostics(tuple(findings), {"runs": used, "failed": self.failed})
+        diagnostics.warn_if_unreliable()
+        return Result.from_draws(
+            problem, samples, runs, diagnostics, f"{method} ({used:,} runs in all)", threshold
+        )

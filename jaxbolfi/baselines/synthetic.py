@@ -1,0 +1,157 @@
+"""Bayesian synthetic likelihood."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxbolfi.arguments import whole_number
+from jaxbolfi.arrays import Floats, numerics
+from jaxbolfi.baselines import checks
+from jaxbolfi.baselines.accepting import spreads
+from jaxbolfi.baselines.proposal import Proposal, distinct_share, effective_size, prior_draws, resample
+from jaxbolfi.baselines.runner import MOST_DRAWS, Runner
+from jaxbolfi.problem import Problem
+from jaxbolfi.result import Result
+
+_LEAST_POINTS = 500
+_RIDGE = 1e-10  # Of the variance under the prior. It makes constant and repeated summaries harmless.
+
+
+class GaussianFits(NamedTuple):
+    """At each point, from n successful runs of k summaries with mean m and scatter matrix M."""
+
+    count: Floats
+    """n, or 0 where there are too few to estimate M."""
+    log_det: Floats
+    distance: Floats
+    """(s − m)ᵀ M⁻¹ (s − m) at the observed summaries s."""
+    size: int
+
+    def log_unbiased(self) -> Floats:
+        """The unbiased estimate of a normal density (Ghurye & Olkin 1969), times n for the chance of success.
+
+        It is π^(−k/2) Γ((n−1)/2) / Γ((n−k−1)/2) (n/(n−1))^(k/2) |M|^(−½) (1 − distance·n/(n−1))₊^((n−k−3)/2).
+        """
+        k, n = self.size, np.maximum(self.count, self.size + 4)
+        constant = special.gammaln((n - 1) / 2) - special.gammaln((n - k - 1) / 2)
+        constant += k / 2 * np.log(n / (n - 1) / np.pi)
+        with np.errstate(divide="ignore"):
+            kernel = (n - k - 3) / 2 * np.log(np.maximum(1 - self.distance * n / (n - 1), 0))
+            return np.log(self.count) + constant - self.log_det / 2 + kernel
+
+    def log_plug_in(self) -> Floats:
+        """log n·N(s; m, M/n), up to a constant. It is biased, but never zero far from the data."""
+        with np.errstate(divide="ignore"):
+            return (1 + self.size / 2) * np.log(self.count) - (self.log_det + self.count * self.distance) / 2
+
+
+@numerics()
+def fit_gaussians(gaps: Floats) -> GaussianFits:
+    """`gaps` is simulated minus observed, shape (points, repeats, summaries), with NaN for a failed run."""
+    size, good = gaps.shape[2], ~np.isnan(gaps[:, :, :1])
+    count = good.sum(axis=1)
+    mean = np.where(good, gaps, 0).sum(axis=1) / np.maximum(count, 1)
+    centred = np.where(good, gaps - mean[:, None], 0)
+    scatter = centred.mT @ centred
+    diagonal = np.einsum("pii->pi", scatter)
+    diagonal += _RIDGE * (diagonal + gaps.shape[1])
+    distance = (mean * np.linalg.solve(scatter, mean[..., None])[..., 0]).sum(axis=1)
+    return GaussianFits(
+        np.where(count[:, 0] > size + 3, count[:, 0], 0), np.linalg.slogdet(scatter)[1], distance, size
+    )
+
+
+class _Estimator:
+    def __init__(self, runner: Runner, repeats: int) -> None:
+        self._runner, self._repeats = runner, repeats
+        # Its own stream: the number of threads decides how these draws interleave with the runs' seeds.
+        self._rng = runner.rng.spawn(1)[0]
+        ((_, pilot),) = runner.simulate([prior_draws(runner.prior, runner.rng, min(25 * repeats, 5000))])
+        self._scales = spreads(pilot)
+        whole = (pilot % 1 == 0) | np.isnan(pilot)
+        self._counts = whole.all(axis=0) & (runner.problem.observed_summary % 1 == 0)
+
+    def runs(self, x: Floats) -> Iterator[Floats]:
+        """Summaries of shape (points, repeats, summaries), a chunk of points at a time."""
+        runner, repeats = self._runner, self._repeats
+        parts = map(runner.prior.to_theta, np.split(x, np.cumsum(list(runner.chunks(len(x), repeats)))[:-1]))
+        chunks = ({name: value.repeat(repeats, axis=0) for name, value in theta.items()} for theta in parts)
+        for _, summaries in runner.simulate(chunks):
+            yield summaries.reshape(-1, repeats, len(self._scales))
+
+    def gaps(self, runs: Floats) -> Floats:
+        # Uniform noise gives counts a density, and a variance when they are all zero.
+        gaps = runs - self._runner.problem.observed_summary
+        gaps[..., self._counts] += self._rng.uniform(-0.5, 0.5, (*gaps.shape[:2], self._counts.sum()))
+        return gaps / self._scales
+
+    def fits(self, x: Floats) -> GaussianFits:
+        parts = [fit_gaussians(self.gaps(runs)) for runs in self.runs(x)]
+        count, log_det, distance = (np.concatenate([part[i] for part in parts]) for i in range(3))
+        if not count.any():
+            raise RuntimeError("Too few runs succeed at any point to estimate a covariance. Raise repeats.")
+        return GaussianFits(count, log_det, distance, len(self._scales))
+
+
+def synthetic_likelihood(
+    problem: Problem,
+    *,
+    budget: int,
+    seed: int,
+    draws: int | None = None,
+    repeats: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """The posterior under a Gaussian likelihood for the summaries (Wood 2010; Price et al. 2018).
+
+    Each point's mean and covariance come from `repeats` runs. Tempered rounds of population Monte Carlo find
+    the posterior, and a last round weighs its points by an unbiased estimate of that likelihood. A
+    discrepancy is not used.
+
+    Args:
+        draws: By default as many as are 95% distinct, at least 200 and at most 4,000.
+        repeats: For k summaries, by default k(k + 3) and at least 20, which keeps the variance of the
+            estimated log likelihood under 1. The budget must allow 500 points.
+    """
+    size = len(problem.observed_summary)
+    repeats = max(20, size * (size + 3)) if repeats is None else whole_number("repeats", repeats, size + 4)
+    draws = None if draws is None else whole_number("draws", draws, 1, MOST_DRAWS)
+    with Runner(problem, budget, _LEAST_POINTS * repeats, seed, progress) as runner:
+        estimator = _Estimator(runner, repeats)
+        proposal = _adapt(runner, estimator, repeats)
+        checked = max(25, min(runner.left // 20, 4000) // repeats)
+        x = proposal.sample(runner.left // repeats - checked)
+        fits = estimator.fits(x)
+        log_likelihood = fits.log_unbiased()
+        if np.isneginf(log_likelihood).all():  # The checks below report an observation that is this far off.
+            log_likelihood = fits.log_plug_in()
+        weights = special.softmax(proposal.log_weights(x) + log_likelihood)
+        if draws is None:
+            draws = next((n for n in range(4000, 200, -100) if distinct_share(weights, n) >= 0.95), 200)
+        probes = x[resample(runner.rng, weights, checked)]
+        runs = np.concatenate(list(estimator.runs(probes)))
+    x = x[resample(runner.rng, weights, draws)]
+    findings = checks.enough_draws(x) + checks.normality(estimator.gaps(runs), problem.summary_labels)
+    good = ~np.isnan(runs[:, :, 0])
+    return runner.result("Synthetic likelihood", x, probes[good.nonzero()[0]], runs[good], findings)
+
+
+def _adapt(runner: Runner, estimator: _Estimator, repeats: int) -> Proposal:
+    """A proposal near the posterior, for at most half the budget, by raising the likelihood's exponent to 1."""
+    prior, rng, reserve = runner.prior, runner.rng, runner.left // 2
+    points = max(50, min(reserve // repeats // 10, 1000 * prior.dim))
+    x, log_weights, exponent = prior.sample(rng, points), np.zeros(points), 1e-12
+    while True:
+        log_likelihood, settled = estimator.fits(x).log_plug_in(), exponent == 1
+        exponents = np.geomspace(exponent, 1, 100)
+        weights = special.softmax(log_weights + exponents[:, None] * log_likelihood, axis=1)
+        sizes = np.array([effective_size(row) for row in weights])
+        least = min(sizes[0] / 2, 20 + 10 * prior.dim)
+        step = np.flatnonzero(sizes >= least)[-1]
+        exponent, proposal = exponents[step], Proposal(prior, rng, x, weights[step])
+        if settled or runner.left - points * repeats < reserve:
+            return proposal
+        x = proposal.sample(points)
+        log_weights = proposal.log_weights(x)
