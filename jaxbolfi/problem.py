@@ -1,6 +1,7 @@
 """What the user states: a prior, a simulator, the observation, and how to compare data."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -21,9 +22,11 @@ from jaxbolfi.outputs import (
 )
 from jaxbolfi.prior import Prior, PriorSpec
 from jaxbolfi.simulators.compiled import CompiledSimulator, on_host
+from jaxbolfi.simulators.fingerprint import fingerprint
 from jaxbolfi.simulators.host import HostSimulator
 from jaxbolfi.simulators.seeds import run_seeds
 from jaxbolfi.simulators.tracing import trace
+from jaxbolfi.simulators.worker import Runner
 
 
 class Problem:
@@ -65,6 +68,8 @@ class Problem:
         self._summarise: Callable[[Any], Any] = summary or (lambda output: output)
         self._compare: Any = discrepancy
         self.observed = _checked_observation(observed)
+        if isinstance(simulator, HostSimulator):
+            simulator.check(self.prior.shapes)
         if simulator is None or isinstance(simulator, HostSimulator):
             self._read_observation(observed)
         else:
@@ -92,15 +97,12 @@ class Problem:
         if self.compiled is not None:
             self.compiled.summaries(theta, seed, self._traced_summary, self.averaged, summaries)
             return summaries
-        if not isinstance(self.simulator, HostSimulator):
-            raise ValueError("This problem has no simulator.")
-        seeds = run_seeds(seed, np.arange(count * self.averaged)).reshape(count, self.averaged)
-        for row in range(count):
-            point = {name: value[row] for name, value in theta.items()}
-            reports = [self.simulator.attempt(int(seed), point) for seed in seeds[row]]
-            outputs = [self.conform(output) for output, _, error, _ in reports if error is None]
-            if len(outputs) == self.averaged and is_finite(outputs):
-                summaries[row] = np.mean([self.summarise(output) for output in outputs], axis=0)
+        seeds = run_seeds(seed, np.arange(count * self.averaged)).reshape(count, self.averaged).tolist()
+        with closing(self.runner()) as runner:
+            for row in range(count):
+                outputs = [self.conform(output) for output in runner(seeds[row], point_of(theta, row))[0]]
+                if outputs and is_finite(outputs):
+                    summaries[row] = np.mean([self.summarise(output) for output in outputs], axis=0)
         summaries[~np.isfinite(summaries).all(1)] = np.nan
         return summaries
 
@@ -115,6 +117,19 @@ class Problem:
         else:
             values[finite] = [np.asarray(self._host_discrepancy(row)).item() for row in summaries[finite]]
         return values
+
+    def runner(self) -> Runner:
+        if isinstance(self.simulator, HostSimulator):
+            return self.simulator.runner()
+        if self.compiled is None:
+            raise ValueError("This problem has no simulator. Give it one, or use Study.ask and Study.tell.")
+        return Runner(self.compiled)
+
+    def fingerprint(self) -> dict[str, str] | None:
+        """What a store knows the simulator by."""
+        if isinstance(self.simulator, HostSimulator):
+            return self.simulator.fingerprint()
+        return None if self.simulator is None else fingerprint(self.simulator)
 
     def rows(self, theta: Mapping[str, Any]) -> dict[str, Floats]:
         """`theta` (a dict or a data frame) as float arrays with one row for each point."""
@@ -213,6 +228,11 @@ class Problem:
                 f"The discrepancy must return a scalar, shape (), but returns shape {shape} for summaries of "
                 f"shape {jax.tree.map(np.shape, self._observed_tree)}. Sum it or take its norm."
             )
+
+
+def point_of(theta: Mapping[str, Floats], row: int) -> dict[str, Any]:
+    """One row as a simulator gets it: floats, and arrays of its own."""
+    return {name: value[row].copy() if value.ndim > 1 else float(value[row]) for name, value in theta.items()}
 
 
 def _as_floats(tree: Any) -> Any:

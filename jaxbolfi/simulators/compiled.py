@@ -1,8 +1,8 @@
 """A JAX simulator written for one run, vmapped and jitted in chunks of fixed width."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,16 +41,23 @@ class CompiledSimulator:
         ]
         # A callback would see the padding as real runs.
         self._widths = [1] if self.traced.calls_back else widths
+        self.width, self._source = self._widths[0], (simulator, shapes)
 
-    def outputs(self, seeds: np.ndarray, theta: Mapping[str, Floats]) -> Iterator[list[Any]]:
-        """The output of each run, a chunk at a time."""
-        width = self._widths[0]
-        for start in range(0, len(seeds), width):
-            chunk = seeds[start : start + width]
-            with jax.enable_x64(self.float64):
-                program = _program(self.traced, width > 1)
-                leaves, structure = jax.tree.flatten(fetch(program(*self._chunk(chunk, theta, start, width))))
-            yield [structure.unflatten([leaf[row, ...] for leaf in leaves]) for row in range(len(chunk))]
+    def __call__(self, seed: int, theta: Mapping[str, Any]) -> Any:
+        """One run, by the same program as in a chunk."""
+        return self.outputs(np.array([seed], np.uint32), {k: np.array([v]) for k, v in theta.items()})[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _traced_again, (*self._source, self.float64)
+
+    def outputs(self, seeds: np.ndarray, theta: Mapping[str, Floats]) -> list[Any]:
+        """The output of each of up to `width` runs."""
+        with jax.enable_x64(self.float64):
+            chunk = _program(self.traced, self.width > 1)(*self._chunk(seeds, theta, 0, self.width))
+        leaves, structure = jax.tree.flatten(fetch(chunk))
+        return [
+            jax.tree.unflatten(structure, [leaf[row, ...] for leaf in leaves]) for row in range(len(seeds))
+        ]
 
     def summaries(
         self, theta: Mapping[str, Floats], seed: int, summary: Traced | None, averaged: int, out: Floats
@@ -82,11 +89,16 @@ class CompiledSimulator:
         return fill(seeds), {name: fill(value[rows].astype(self._dtype)) for name, value in theta.items()}
 
 
-class _Summarised(tuple):
+def _traced_again(simulator: Callable[..., Any], shapes: Any, float64: bool) -> CompiledSimulator:
+    with jax.enable_x64(float64):
+        return CompiledSimulator(simulator, shapes)
+
+
+class _Summarised(NamedTuple):
     """A run followed by its summary; all NaN if either holds NaN or inf."""
 
-    def __new__(cls, simulator: Traced, summary: Traced | None) -> "_Summarised":
-        return super().__new__(cls, (simulator, summary))
+    simulator: Traced
+    summary: Traced | None
 
     def __call__(self, seed: jax.Array, theta: dict[str, jax.Array]) -> jax.Array:
         simulator, summary = self

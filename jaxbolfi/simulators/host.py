@@ -1,24 +1,36 @@
 """A simulator in ordinary Python."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
+
+from jaxbolfi.arguments import positive_or_none
+from jaxbolfi.simulators.fingerprint import fingerprint
+from jaxbolfi.simulators.worker import PythonJob, Runner
 
 
 class HostSimulator:
-    """Wraps `fn(rng: numpy.random.Generator, theta: dict)`, which returns the output of one run."""
+    """Wraps `fn(rng: numpy.random.Generator, theta: dict)`, which returns the output of one run.
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
-        self.fn = fn
+    With a `timeout` in seconds, `fn` runs in a process of its own, which is killed with its children when
+    the time is up.
+    """
+
+    def __init__(self, fn: Callable[..., Any], *, timeout: float | None = None) -> None:
+        if not callable(fn):
+            raise TypeError(f"HostSimulator needs a function fn(rng, theta); got {fn!r:.80}.")
+        self.fn, self.timeout = fn, positive_or_none("timeout", timeout)
 
     def __call__(self, rng: np.random.Generator, theta: dict[str, Any]) -> Any:
         return self.fn(rng, theta)
 
-    def attempt(self, seed: int, theta: dict[str, Any]) -> tuple[Any, str, str | None, float]:
-        start = time.perf_counter()
-        try:
-            return self(np.random.default_rng(seed), theta), "ok", None, time.perf_counter() - start
-        except Exception as error:
-            return None, "failed", repr(error), time.perf_counter() - start
+    def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Refuse parameters that the simulator cannot take."""
+
+    def runner(self) -> Runner:
+        return Runner(PythonJob(self.fn, bool(jax.config.read("jax_enable_x64"))), self.timeout)
+
+    def fingerprint(self) -> dict[str, str]:
+        return fingerprint(self.fn)

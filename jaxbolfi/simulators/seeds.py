@@ -17,3 +17,8 @@ def run_seeds(seed: int, ids: np.ndarray) -> np.ndarray:
         seeds &= _MASK
         seeds ^= seeds >> 15
     return seeds
+
+
+def repeat_seeds(seed: int, averaged: int) -> list[int]:
+    """The seeds of the runs that are averaged at one point."""
+    return [seed] if averaged == 1 else run_seeds(seed, np.arange(averaged)).tolist()

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -43,7 +44,7 @@ class Traced:
         sizes = (getattr(v.aval, "shape", ()) for eqn in _equations(self.jaxpr.jaxpr) for v in eqn.outvars)
         return max(map(math.prod, sizes), default=1) or 1
 
-    @property
+    @cached_property
     def calls_back(self) -> bool:
         return _calls_back(self.jaxpr)
 

@@ -1,0 +1,101 @@
+"""A simulator that is a program."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxbolfi.simulators.fingerprint import fingerprint
+from jaxbolfi.simulators.host import HostSimulator
+from jaxbolfi.simulators.program import ProgramRunner, fill, load_text, placeholders, read_numbers
+
+_SCRIPTS = {".py", ".r", ".jl", ".sh", ".pl", ".rb", ".js", ".m", ".jar", ".awk", ".lua", ".slim"}
+
+
+class CommandSimulator(HostSimulator):
+    """Runs a program, without a shell, in an empty directory of its own for each run.
+
+    Args:
+        arguments: The program and its arguments, with `{name}` for a parameter and `{seed}` for the seed.
+        output: The file that the program writes in its directory; by default its standard output.
+        parse: Turns the text of the output into data. By default `numpy.loadtxt` reads it.
+        load: In place of `parse`, for binary formats: takes the path of the output.
+        timeout: Seconds after which the program and its children are killed.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str | os.PathLike[str]],
+        *,
+        output: str | os.PathLike[str] | None = None,
+        parse: Callable[[str], Any] | None = None,
+        load: Callable[[Path], Any] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__(self._run_once, timeout=timeout)
+        if isinstance(arguments, str | os.PathLike) or not arguments:
+            raise TypeError("Give the command as a list, such as ['./sim', '--mu={mu}']: no shell splits it.")
+        if parse and load:
+            raise ValueError("Give either parse or load, not both.")
+        if output is not None and (Path(output).is_absolute() or ".." in Path(output).parts):
+            raise ValueError(
+                f"output must lie inside the run's own directory, like 'out.txt'; got {output!r}."
+            )
+        first, *others = map(str, arguments)
+        if (program := shutil.which(Path(first).expanduser() if first[:1] == "~" else first)) is None:
+            raise FileNotFoundError(f"The program {first!r} does not exist or is not executable.")
+        self.output = None if output is None else str(output)
+        # The run starts in another directory, so the program and its scripts are located now.
+        scripts = {
+            word: str(Path(word).absolute()) for word in others if word != self.output and _is_script(word)
+        }
+        self.arguments = [str(Path(program).absolute()), *(scripts.get(word, word) for word in others)]
+        self._sources = list(scripts.values()) or self.arguments[:1]
+        self._reader = parse or load
+        is_npy = str(output).endswith(".npy") and not parse
+        self._load = load or (np.load if is_npy else partial(load_text, parse or read_numbers))
+
+    def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        if "seed" in shapes:
+            raise ValueError("A command's parameter cannot be called 'seed': {seed} is the seed of the run.")
+        names, text = [*shapes, "seed"], "\n".join(self.arguments[1:])
+        unused = set(names) - {match[2] for match in placeholders(names).finditer(text)}
+        unknown = set(re.findall(r"(?<![${])\{(\w+)[]\d,[]*\}", text)) - set(names)
+        # Other braces are the program's own, as in JSON or awk, unless they look like a misspelt name.
+        if unknown and (
+            unused - {"seed"} or any(re.search(rf"(^|=)\{{{name}\}}$", text, re.M) for name in unknown)
+        ):
+            raise ValueError(f"The command asks for {sorted(unknown)}, but it can be given only {names}.")
+        try:
+            fill(self.arguments, 0, {name: np.zeros(shape) for name, shape in shapes.items()})
+        except (IndexError, ValueError) as error:
+            raise ValueError(
+                f"The command cannot be filled in from shapes {dict(shapes)}: {error}"
+            ) from error
+
+    def runner(self) -> ProgramRunner:
+        return ProgramRunner(self.arguments, self.output, self._load, self.timeout)
+
+    def fingerprint(self) -> dict[str, str]:
+        located = {*self._sources, self.arguments[0]}
+        words = [word for word in self.arguments if word not in located]
+        parts = fingerprint([words, self.output, self._reader], "the arguments or the parser")
+        for source in map(Path, self._sources):
+            with source.open("rb") as file:
+                parts[source.name] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return parts
+
+    def _run_once(self, rng: np.random.Generator, theta: dict[str, Any]) -> Any:
+        with closing(self.runner()) as runner:
+            return runner.output(int(rng.integers(2**31)), theta, isolated=True)
+
+
+def _is_script(word: str) -> bool:
+    return Path(word).suffix.lower() in _SCRIPTS and os.path.isfile(word)  # noqa: PTH113 (any text is safe here)

@@ -1,0 +1,199 @@
+"""Handing runs to this process, to local workers or to a cluster, and collecting the reports."""
+
+import os
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jaxbolfi.arguments import whole_number
+from jaxbolfi.runs import MISSING, OK
+from jaxbolfi.simulators.compiled import CompiledSimulator
+from jaxbolfi.simulators.seeds import repeat_seeds
+from jaxbolfi.simulators.worker import Report, Runner, Theta, end_with_parent, run_shipped
+
+_MOST_LOSSES = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A run to be made: simulate at `theta` with `seed`, and report it under `id`."""
+
+    id: int
+    theta: Theta
+    seed: int
+
+
+class InProcess:
+    """Runs the trials here, in order, when their reports are collected."""
+
+    workers: int | None = 1
+
+    def __init__(self, runner: Runner, averaged: int) -> None:
+        self.runner, self.averaged = runner, averaged
+        self._waiting: deque[Trial] = deque()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, trials: Sequence[Trial]) -> None:
+        self._waiting.extend(trials)
+
+    def collect(self, timeout: float | None) -> dict[int, Report]:
+        job = self.runner.job
+        if not isinstance(job, CompiledSimulator) or job.traced.calls_back:
+            trial = self._waiting.popleft()
+            return {trial.id: self.runner(repeat_seeds(trial.seed, self.averaged), trial.theta)}
+        trials = [self._waiting.popleft() for _ in range(min(job.width, len(self)))]
+        seeds = np.array([repeat_seeds(trial.seed, self.averaged) for trial in trials], np.uint32)
+        theta = {name: np.array([trial.theta[name] for trial in trials]) for name in trials[0].theta}
+        start = time.perf_counter()
+        repeats = [job.outputs(column, theta) for column in seeds.T]
+        seconds = (time.perf_counter() - start) / len(trials)
+        return {
+            trial.id: (outputs, OK, None, seconds) for trial, *outputs in zip(trials, *repeats, strict=True)
+        }
+
+    def arrived(self) -> dict[int, Report]:
+        return {}
+
+    def close(self) -> None:
+        self.runner.close()
+
+
+class _Shipped:
+    """Calls `local` in a thread; arrives in another process as `remote()`, lambdas and closures included."""
+
+    def __init__(self, local: Callable[..., Any], remote: Callable[[], Any]) -> None:
+        self._local, self._remote = local, remote
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._local(*arguments)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps(self._remote())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (self._pickled,)
+
+
+class OnExecutor:
+    """Runs the trials on a number of local processes, a `concurrent.futures.Executor` or a Dask client.
+
+    A run whose worker died is made again in a process of its own, which shows whether it was the cause.
+    """
+
+    def __init__(self, runner: Runner, averaged: int, executor: Any) -> None:
+        self.runner, self.averaged, self._given = runner, averaged, executor
+        self._own = not (hasattr(executor, "submit") or hasattr(executor, "get_executor"))
+        if self._own:
+            if isinstance(executor, bool) or not isinstance(executor, int | np.integer):
+                raise TypeError(
+                    "executor must be a number of local processes, a concurrent.futures.Executor or a Dask "
+                    f"client; got {executor!r:.80}."
+                )
+            self._given = whole_number("executor", executor, 1, 1024)
+        token = uuid.uuid4().hex
+        self._task = _Shipped(runner, lambda: partial(run_shipped, token, cloudpickle.dumps(runner)))
+        self._executor: Executor | None = None
+        self._running: dict[Future[Report], tuple[Trial, Executor]] = {}
+        self._done: SimpleQueue[Future[Report]] = SimpleQueue()
+        self._handed: list[Future[Report]] = []
+        self._losses: Counter[int] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._running) - len(self._handed)
+
+    @property
+    def workers(self) -> int | None:
+        if hasattr(self._given, "nthreads"):
+            return max(1, sum(self._given.nthreads().values()))
+        return self._given if self._own else getattr(self._given, "_max_workers", None)
+
+    def submit(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            executor = self._executor = self._executor or self._open()
+            arguments = repeat_seeds(trial.seed, self.averaged), trial.theta, trial.id in self._losses
+            try:
+                future = executor.submit(self._task, *arguments)
+            except BrokenExecutor as error:
+                future = Future()
+                future.set_exception(error)
+            self._running[future] = trial, executor
+            future.add_done_callback(self._done.put)
+
+    def collect(self, timeout: float | None) -> dict[int, Report]:
+        """Wait for a report, and return all that have come. The caller has dealt with the earlier ones."""
+        while self._handed:
+            del self._running[self._handed.pop()]
+        reports = {}
+        for future in self._finished(timeout):
+            trial, executor = self._running[future]
+            try:
+                reports[trial.id] = future.result()
+            except Exception as error:
+                if report := self._after_loss(trial, executor, error):
+                    reports[trial.id] = report
+            self._handed.append(future)
+        return reports
+
+    def arrived(self) -> dict[int, Report]:
+        """After an interruption, the successful runs that came back; a failure may be the interruption's doing."""
+        done = [f for f in self._running if f.done() and not f.cancelled() and f.exception() is None]
+        return {self._running[future][0].id: future.result() for future in done if future.result()[1] == OK}
+
+    def close(self) -> None:
+        if self._own:
+            self._shut_down()
+        else:
+            for future in self._running:
+                future.cancel()
+        self.runner.close()
+
+    def _finished(self, timeout: float | None) -> Iterator[Future[Report]]:
+        with suppress(Empty):
+            yield self._done.get(timeout=timeout)
+            while True:
+                yield self._done.get_nowait()
+
+    def _after_loss(self, trial: Trial, executor: Executor, error: Exception) -> Report | None:
+        dask_gave_up = type(error).__name__ == "KilledWorker"
+        if not (dask_gave_up or isinstance(error, BrokenExecutor)):
+            raise error
+        self._losses[trial.id] += 1
+        if dask_gave_up and self._losses[trial.id] > 1:
+            return [], MISSING, "Its worker was killed each time, probably for lack of memory", np.nan
+        if not dask_gave_up and (not self._own or self._losses[trial.id] > _MOST_LOSSES):
+            raise RuntimeError(
+                "A worker died and broke the executor. With store=, the finished runs are kept: call again to "
+                "resume. executor=<number of processes> and Dask replace a dead worker by themselves."
+            ) from error
+        if self._own and executor is self._executor:
+            self._shut_down()
+        self.submit([trial])
+        return None
+
+    def _open(self) -> Executor:
+        if not self._own:
+            is_dask = hasattr(self._given, "get_executor")
+            return self._given.get_executor(pure=False) if is_dask else self._given
+        import loky
+
+        start = _Shipped(end_with_parent, lambda: end_with_parent)
+        return loky.ProcessPoolExecutor(self._given, initializer=start, initargs=(os.getpid(),))
+
+    def _shut_down(self) -> None:
+        pool: Any = self._executor
+        self._executor = None
+        if pool is not None:
+            pool.shutdown(kill_workers=True)

@@ -1,0 +1,151 @@
+"""Recognising a function in a later process, so that a store never mixes the runs of two models."""
+
+import dataclasses
+import dis
+import hashlib
+import inspect
+import json
+import numbers
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fingerprint(value: Any, name: str = "its code") -> dict[str, str]:
+    """A digest of `value`, and one for each global, closure variable and attribute that its code can reach.
+
+    Comments, line numbers and the names of local variables do not count. Code in installed libraries counts
+    by name only, unless it is `value` itself; a library's objects count by type, unless they hold arrays.
+    """
+    walk = _Walk()
+    walk.note(name, value, own=True)
+    return {part: digest(descriptions) for part, descriptions in walk.parts.items()}
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.parts: dict[str, list[Any]] = {}
+        self._open: set[int] = set()
+        self._functions: set[Any] = set()
+
+    def note(self, name: str, value: Any, own: bool = False) -> None:
+        description = self.describe(value, own)
+        self.parts.setdefault(name, []).append(description)
+
+    def describe(self, value: Any, own: bool = False) -> Any:
+        if isinstance(value, str | PurePath):
+            # A scratch folder has a new name in every process.
+            return "scratch" if str(value).startswith(tempfile.gettempdir() + "/") else str(value)
+        if value is None or isinstance(value, numbers.Number | bytes | range | slice | np.dtype):
+            return str(value)
+        if id(value) in self._open or len(self._open) > 40:
+            return "again"
+        self._open.add(id(value))
+        try:
+            return self._compound(value, own)
+        finally:
+            self._open.remove(id(value))
+
+    def _compound(self, value: Any, own: bool) -> Any:
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
+        if hasattr(type(value), "__array__"):
+            array = np.asarray(value)
+            content = self.describe(array.tolist()) if array.dtype == object else _bytes_digest(array)
+            return [array.shape, content]
+        if isinstance(value, Mapping) and not _is_library(type(value)) or isinstance(value, dict):
+            return sorted(([self.describe(k), self.describe(v)] for k, v in list(value.items())), key=digest)
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.describe, value), key=digest)
+        if isinstance(value, CodeType):
+            return [self._instruction(step) for step in dis.get_instructions(value)]
+        if isinstance(value, partial):
+            return [self.describe(value.func, own), self.describe([value.args, value.keywords])]
+        if isinstance(value, MethodType):
+            return [self.describe(value.__func__, own), self.describe(value.__self__)]
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if callable(value) and _is_library(value) and hasattr(value, "__wrapped__"):
+            return self.describe(value.__wrapped__, own)
+        if isinstance(value, FunctionType):
+            return self._function(value, own)
+        if isinstance(value, type) and not _is_library(value):
+            members = {k: getattr(v, "__func__", getattr(v, "fget", v)) for k, v in vars(value).items()}
+            chosen = {k: v for k, v in members.items() if not k.startswith("__") or k == "__call__"}
+            return self.describe([chosen, value.__bases__])
+        if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
+            return getattr(value, "__name__", "")
+        plain = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
+        if plain or own or not _is_library(type(value)) or type(value).__module__ == "argparse":
+            for attribute, item in getattr(value, "__dict__", {}).items():
+                self.note(f"{type(value).__name__}.{attribute}", item)
+            return self.describe(type(value))
+        leaves = jax.tree.leaves(value)  # A numpyro distribution, say.
+        return [type(value).__name__, [self.describe(leaf) for leaf in leaves if leaf is not value]]
+
+    def _instruction(self, step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasconst:
+            return [step.opname, self.describe(step.argval)]
+        return [step.opname, step.argval if step.opcode in dis.hasname else step.arg]
+
+    def _function(self, function: FunctionType, own: bool) -> Any:
+        # A decorator or a factory in a library hides what matters in its closure.
+        foreign = _is_library(function) and not own
+        if function in self._functions or (foreign and not function.__closure__):
+            return function.__name__
+        self._functions.add(function)
+        code, names = function.__code__, [] if foreign else sorted(set(_names(function.__code__)))
+        reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # Not assigned yet.
+                reached[name] = cell.cell_contents
+        for name, item in reached.items():
+            self.note(name, item)
+            if isinstance(item, ModuleType) and not _is_library(item):
+                for attribute in filter(vars(item).__contains__, names):
+                    self.note(f"{name}.{attribute}", vars(item)[attribute])
+        return (
+            function.__name__
+            if foreign
+            else self.describe([code, function.__defaults__, function.__kwdefaults__])
+        )
+
+
+def _bytes_digest(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _is_library(value: Any) -> bool:
+    """Whether `value` comes from the standard library or an installed package."""
+    if isinstance(value, FunctionType):
+        path = value.__code__.co_filename
+    else:
+        owner = value if isinstance(value, type) else type(value)
+        module = value if isinstance(value, ModuleType) else sys.modules.get(owner.__module__)
+        if getattr(module, "__name__", "").partition(".")[0] in sys.stdlib_module_names:
+            return True
+        path = getattr(module, "__file__", None) or ""
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
+    return installed or path.startswith((sysconfig.get_path("stdlib"), "<frozen"))

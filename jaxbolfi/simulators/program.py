@@ -1,0 +1,95 @@
+"""One run of a program. Like `worker`, this module travels by value."""
+
+import io
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jaxbolfi.runs import FAILED
+from jaxbolfi.simulators.causes import NoOutput, cause_of_exit
+from jaxbolfi.simulators.worker import Runner, Theta, blamed_on_the_run
+
+_STDERR_BYTES = 2000
+
+
+def placeholders(names: Sequence[str]) -> re.Pattern[str]:
+    """`{name}`, `{name[0,1]}` or `{name:.3f}` for these names. Group 1 is set for the escaped `{{name}}`."""
+    field = rf"({'|'.join(map(re.escape, names))})(?:\[(\d+(?:,\s*\d+)*)\])?(?::([^{{}}]*))?"
+    return re.compile(rf"(\{{)?\{{{field}\}}(?(1)\}})")
+
+
+def fill(arguments: Sequence[str], seed: int, theta: Theta) -> list[str]:
+    """An array that is a whole argument becomes several; within an argument, commas join its elements."""
+    values = {**theta, "seed": seed}
+    pattern = placeholders(list(values))
+
+    def words(match: re.Match[str]) -> list[str]:
+        escaped, name, index, spec = match.groups()
+        if escaped:
+            return [match[0][1:-1]]
+        chosen = np.asarray(values[name])[tuple(map(int, index.split(","))) if index else ()]
+        return [format(number, spec or "") for number in np.ravel(chosen).tolist()]
+
+    filled = []
+    for argument in arguments:
+        whole = pattern.fullmatch(argument)
+        filled += words(whole) if whole else [pattern.sub(lambda match: ",".join(words(match)), argument)]
+    return filled
+
+
+def read_numbers(text: str) -> np.ndarray:
+    """Rows of numbers separated by blanks or commas; `#` starts a comment."""
+    if not text.strip():
+        raise ValueError("it is empty")
+    commas = re.search(r"^[^#\n]*,", text, re.MULTILINE)
+    return np.loadtxt(io.StringIO(text.strip()), delimiter="," if commas else None)
+
+
+def _execute(arguments: list[str], folder: str) -> int:
+    with Path(folder, "stdout").open("wb") as stdout, Path(folder, "stderr").open("wb") as stderr:
+        return subprocess.call(arguments, cwd=Path(folder, "work"), stdout=stdout, stderr=stderr)
+
+
+def _end_of(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _STDERR_BYTES))
+        return file.read().decode(errors="replace").strip()
+
+
+class ProgramRunner(Runner):
+    """Starts the program from a `Keeper`, so that it ends with the study however that ends."""
+
+    def __init__(
+        self, arguments: Sequence[str], file: str | None, load: Callable[[Path], Any], timeout: float | None
+    ) -> None:
+        super().__init__(_execute, timeout)
+        self.arguments, self.file, self.load = arguments, file, load
+
+    def output(self, seed: int, theta: Theta, isolated: bool) -> Any:
+        with tempfile.TemporaryDirectory(prefix="jaxbolfi-", ignore_cleanup_errors=True) as folder:
+            Path(folder, "work").mkdir()
+            stderr = Path(folder, "stderr")
+            if code := self.in_keeper(fill(self.arguments, seed, theta), folder):
+                raise NoOutput(*cause_of_exit(code, _end_of(stderr)))
+            try:
+                with blamed_on_the_run():
+                    return self.load(Path(folder, "work", self.file) if self.file else Path(folder, "stdout"))
+            except NoOutput as error:
+                cause = f"Cannot read {self.file or 'the standard output'}: {error.args[1]} {_end_of(stderr)}"
+                raise NoOutput(FAILED, cause.replace(folder, "").strip()) from error
+
+
+def load_text(parse: Callable[[str], Any], path: Path) -> Any:
+    return parse(path.read_text(encoding="utf-8-sig", errors="replace"))
+
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
