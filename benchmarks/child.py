@@ -12,6 +12,16 @@ import time
 from pathlib import Path
 
 
+def imports(modules):
+    """The workload of importing `modules`."""
+
+    def call(seed):
+        for module in modules:
+            importlib.import_module(module)
+
+    return call
+
+
 def count_compilations():
     """A list that grows by one whenever XLA compiles a program. It stays empty for a peer."""
     events = []

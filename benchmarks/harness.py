@@ -5,6 +5,7 @@ import json
 import math
 import os
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -123,19 +124,21 @@ def measure(workload, *, peer=None, device="cpu", seed=0, repeats=1, env=None, t
         folder = Path(name)
         job = {"workload": workload, "settings": settings, "seed": seed, "repeats": repeats}
         (folder / "job.json").write_text(json.dumps(job | {"launched": time.time()}, default=os.path.abspath))
-        try:
-            child = subprocess.run(
-                [python, "-m", "benchmarks.child", folder],
-                cwd=folder,
-                env=environment | (env or {}),
-                capture_output=True,
-                text=True,
-                timeout=timeout,
+        with (folder / "log").open("w") as log:
+            command, environment = [python, "-m", "benchmarks.child", folder], environment | (env or {})
+            child = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
             )
+        try:
+            child.wait(timeout)
         except subprocess.TimeoutExpired:
             return {"process": timeout, "stopped": True} | about
+        finally:
+            if child.returncode is None:  # The whole group, since a peer may have workers.
+                os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
         if child.returncode:
-            raise RuntimeError(f"{workload} {settings} failed:\n{child.stderr[-3000:]}")
+            raise RuntimeError(f"{workload} {settings} failed:\n{(folder / 'log').read_text()[-3000:]}")
         draws = {"draws": np.load(folder / "draws.npy")} if (folder / "draws.npy").exists() else {}
         return json.loads((folder / "record.json").read_text()) | draws | about
 

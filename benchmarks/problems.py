@@ -14,7 +14,6 @@ import numpy as np
 from benchmarks.harness import CACHE, DEFAULT_DATA
 from benchmarks.peers import models
 
-
 SBIBM = (
     "two_moons",
     "gaussian_linear",

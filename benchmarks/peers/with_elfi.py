@@ -59,7 +59,7 @@ def rejection(name, data, runs, draws):
     def call(seed):
         distance, names = _graph(name, model)
         sample = elfi.Rejection(distance, batch_size=10_000, seed=seed).sample(draws, n_sim=runs, bar=False)
-        return {"draws": _columns(sample, names), "threshold": float(sample.threshold)}
+        return {"draws": _columns(sample, names)}
 
     return call
 

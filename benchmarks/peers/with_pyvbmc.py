@@ -17,8 +17,8 @@ def _log_normal(observed, summaries):
     return -0.5 * np.sum((observed - mean) ** 2 / variance + np.log(2 * np.pi * variance), axis=-1)
 
 
-def vbmc(data):
-    model = models.load("gaussian_mean_sd", data)
+def vbmc(name, data):
+    model = models.load(name, data)
     low, high = np.array([model.low], float), np.array([model.high], float)
 
     def call(seed):

@@ -32,7 +32,7 @@ def effective_size(weights: Floats) -> float:
 class Proposal:
     """Gaussian kernels on weighted particles `x`, mixed with a little of the prior and cut to its support.
 
-    Half the kernels have Silverman's bandwidth, to follow the posterior's shape, and are drawn inwards to keep
+    Half the kernels have Silverman's bandwidth, to follow the posterior's shape, and move inwards to keep
     its covariance (Liu & West 2001). Half have the particles' own covariance, to cover the tails. The prior's
     share bounds the importance weights.
     """

@@ -58,7 +58,7 @@ def smc_abc(
 
 
 def _adapt(runner: Runner) -> tuple[Proposal, Floats]:
-    """A proposal near the posterior, for at most half the budget; and the summaries' spread under the prior."""
+    """A proposal near the posterior, for at most half the budget; and the summaries' prior spread."""
     prior, rng = runner.prior, runner.rng
     reserve = runner.left // 2
     points = max(250, min(reserve // _MOST_ROUNDS, 20_000 * prior.dim))

@@ -139,7 +139,7 @@ def synthetic_likelihood(
 
 
 def _adapt(runner: Runner, estimator: _Estimator, repeats: int) -> Proposal:
-    """A proposal near the posterior, for at most half the budget, by raising the likelihood's exponent to 1."""
+    """A proposal near the posterior, for at most half the budget, by tempering the likelihood."""
     prior, rng, reserve = runner.prior, runner.rng, runner.left // 2
     points = max(50, min(reserve // repeats // 10, 1000 * prior.dim))
     x, log_weights, exponent = prior.sample(rng, points), np.zeros(points), 1e-12

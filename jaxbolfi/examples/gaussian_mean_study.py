@@ -71,11 +71,11 @@ def fit_surrogate(grid: Floats, averaged: int, seed: int = 0) -> Surrogate:
     return Surrogate(runs.parameters["mu"], runs.discrepancies, mean, upper - mean)
 
 
-def _draw_process(axes: Any, grid: Floats, averaged: int, fit: Surrogate, noise: float) -> None:
+def _draw_process(axes: Any, grid: Floats, averaged: int, fit: Surrogate) -> None:
     band = (discrepancy_quantile(grid, probability, averaged) for probability in (0.1, 0.9))
     axes.fill_between(grid, *band, alpha=0.25, label="0.1 to 0.9 quantile")
     axes.plot(grid, discrepancy_mean(grid, averaged), label="mean")
-    axes.plot(grid, (OBSERVED_MEAN - grid - noise / np.sqrt(10 * averaged)) ** 2, "--", label="one path")
+    axes.plot(grid, (OBSERVED_MEAN - grid - 1 / np.sqrt(10 * averaged)) ** 2, "--", label="the path g = 1/√n")
     axes.plot(fit.mu, fit.discrepancies, "k.", markersize=4, label="runs")
     axes.set(title=f"1. The discrepancy, N = {averaged}", ylabel="Δ", xlim=(-2, 4))
 
@@ -98,12 +98,12 @@ def draw(seed: int = 0) -> "Figure":
     """All five parts of the study."""
     from matplotlib.figure import Figure
 
-    grid, noise = np.linspace(-2, 4, 601), np.random.default_rng(seed).normal(size=len(AVERAGED))
+    grid = np.linspace(-2, 4, 601)
     fits = {averaged: fit_surrogate(grid, averaged, seed) for averaged in AVERAGED}
     figure = Figure(figsize=(13, 15), layout="constrained")
     panels = figure.subplots(5, 3)
-    for column, g, (averaged, fit) in zip(panels.T, noise, fits.items(), strict=True):
-        _draw_process(column[0], grid, averaged, fit, g)
+    for column, (averaged, fit) in zip(panels.T, fits.items(), strict=True):
+        _draw_process(column[0], grid, averaged, fit)
         exact = {f"h = {h}": effective_likelihood(grid, h, averaged) for h in THRESHOLDS}
         _draw_likelihoods(column[1], grid, f"2. Exact effective likelihood, N = {averaged}", exact)
         _draw_gp(column[2], grid, averaged, fit)
