@@ -68,6 +68,7 @@ class Problem:
         self._summarise: Callable[[Any], Any] = summary or (lambda output: output)
         self._compare: Any = discrepancy
         self.observed = _checked_observation(observed)
+        self.columns = _column_names(observed)
         if isinstance(simulator, HostSimulator):
             simulator.check(self.prior.shapes)
         if simulator is None or isinstance(simulator, HostSimulator):
@@ -147,6 +148,12 @@ class Problem:
 
     def conform(self, output: Any) -> Any:
         """One run's `output` as arrays in the form of the observation."""
+        if (
+            self.columns
+            and isinstance(self.observed, np.ndarray)
+            and {*_column_names(output)} == {*self.columns}
+        ):
+            output = np.stack([as_arrays(output[name]) for name in self.columns], axis=-1)
         try:
             return conform(output, self.observed, self.ragged)
         except ShapeError:
@@ -233,6 +240,12 @@ class Problem:
 def point_of(theta: Mapping[str, Floats], row: int) -> dict[str, Any]:
     """One row as a simulator gets it: floats, and arrays of its own."""
     return {name: value[row].copy() if value.ndim > 1 else float(value[row]) for name, value in theta.items()}
+
+
+def _column_names(data: Any) -> list[str]:
+    """The keys of a dict, the columns of a table or the index of a series, if they are distinct names."""
+    names = list(data.keys()) if hasattr(data, "keys") else []
+    return names if all(isinstance(name, str) for name in names) and len({*names}) == len(names) else []
 
 
 def _as_floats(tree: Any) -> Any:

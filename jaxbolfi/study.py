@@ -180,7 +180,7 @@ class Study:
         if bad := [name for name, value in theta.items() if not np.isfinite(value).all()]:
             raise ValueError(f"The values of {bad} hold NaN or inf.")
         whole_number("The number of runs in a study", len(record) + count, 0, MAX_RUNS)
-        outputs = list(_one_by_one(outputs, isinstance(self.problem.observed, dict)))
+        outputs = list(_one_by_one(outputs, self.problem.columns))
         if len(outputs) != count:
             raise ValueError(f"theta has {count} rows, but there are {len(outputs)} outputs.")
         outcomes = [Outcome(FAILED, "No output") if o is None else self._assess(o, math.nan) for o in outputs]
@@ -344,11 +344,11 @@ def _first_failure(runs: Simulations) -> str:
     return f"The first failure, at {point_of(runs.parameters, row)}: {runs.errors[row]}"
 
 
-def _one_by_one(outputs: Any, named: bool) -> Iterator[Any]:
+def _one_by_one(outputs: Any, names: list[str]) -> Iterator[Any]:
     """The rows of a sequence, an array, a table or a dict of arrays."""
-    if isinstance(outputs, Mapping) or (named and hasattr(outputs, "columns")):
+    if isinstance(outputs, Mapping) or (names and {*getattr(outputs, "columns", ())} == {*names}):
         if len({len(column) for _, column in outputs.items()}) > 1:
             raise ValueError("The entries of outputs differ in length; each needs one row for each run.")
-        rows = zip(*(_one_by_one(column, False) for _, column in outputs.items()), strict=True)
+        rows = zip(*(_one_by_one(column, []) for _, column in outputs.items()), strict=True)
         return (dict(zip(outputs, row, strict=True)) for row in rows)
     return iter(outputs if isinstance(outputs, list | tuple) else np.asarray(outputs))

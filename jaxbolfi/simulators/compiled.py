@@ -12,7 +12,7 @@ from jaxbolfi.arrays import Floats, fetch
 from jaxbolfi.compiling import kernel
 from jaxbolfi.outputs import as_arrays, flatten
 from jaxbolfi.simulators.seeds import run_seeds
-from jaxbolfi.simulators.tracing import Traced, trace
+from jaxbolfi.simulators.tracing import Traced, check_key_is_used, trace
 
 # (Most runs in a chunk, most elements in one of its arrays) on each device. A study uses the narrowest,
 # in which padding is almost free; the widest keeps the device full in bounded memory.
@@ -27,13 +27,17 @@ class CompiledSimulator:
     """
 
     def __init__(self, simulator: Callable[..., Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+        # A jitted function would answer from its cache, and hide frozen noise.
+        function = simulator.__wrapped__ if isinstance(simulator, jax.stages.Wrapped) else simulator  # type: ignore[attr-defined]
+
         def run(seed: jax.Array, theta: dict[str, jax.Array]) -> Any:
-            return as_arrays(simulator(jax.random.key(seed), theta), jnp)
+            return as_arrays(function(jax.random.key(seed), theta), jnp)
 
         self.float64 = bool(jax.config.read("jax_enable_x64"))
         self._dtype = np.float64 if self.float64 else np.float32
         theta = {name: jax.ShapeDtypeStruct(shape, self._dtype) for name, shape in shapes.items()}
         self.traced = trace(run, "simulator", jax.ShapeDtypeStruct((), np.uint32), theta)
+        check_key_is_used(function, self.traced)
         limits = _CPU_WIDTHS if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTHS
         largest = self.traced.largest_array
         widths = [

@@ -9,7 +9,7 @@ import numbers
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -18,6 +18,8 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from jaxbolfi.simulators.generators import names_in
 
 
 def digest(value: Any) -> str:
@@ -109,7 +111,7 @@ class _Walk:
         if function in self._functions or (foreign and not function.__closure__):
             return function.__name__
         self._functions.add(function)
-        code, names = function.__code__, [] if foreign else sorted(set(_names(function.__code__)))
+        code, names = function.__code__, [] if foreign else sorted(set(names_in(function.__code__)))
         reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # Not assigned yet.
@@ -128,13 +130,6 @@ class _Walk:
 
 def _bytes_digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _is_library(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """One run of a program. Like `worker`, this module travels by value."""
 
-import io
 import re
 import subprocess
 import sys
@@ -45,11 +44,11 @@ def fill(arguments: Sequence[str], seed: int, theta: Theta) -> list[str]:
 
 
 def read_numbers(text: str) -> np.ndarray:
-    """Rows of numbers separated by blanks or commas; `#` starts a comment."""
-    if not text.strip():
+    """Rows of numbers separated by blanks, commas or semicolons; `#` starts a comment."""
+    rows = [row for line in text.splitlines() if (row := line.partition("#")[0].strip())]
+    if not rows:
         raise ValueError("it is empty")
-    commas = re.search(r"^[^#\n]*,", text, re.MULTILINE)
-    return np.loadtxt(io.StringIO(text.strip()), delimiter="," if commas else None)
+    return np.loadtxt(rows, delimiter=next((mark for mark in ";," if mark in rows[0]), None))
 
 
 def _execute(arguments: list[str], folder: str) -> int:

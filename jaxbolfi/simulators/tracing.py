@@ -2,15 +2,21 @@
 
 import hashlib
 import math
+import pickle
+import random
 import re
+import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
+
+from jaxbolfi.simulators import generators
 
 _ADVICE = (
     "Write it with jax.numpy and jax.random, or wrap ordinary Python as "
@@ -50,20 +56,37 @@ class Traced:
 
 
 def trace(function: Callable[..., Any], role: str, *arguments: Any) -> Traced:
-    """Trace `function` twice: noise that does not come from a key shows as a difference between the traces."""
+    """Noise that comes from no key moves the state of a generator, or makes a second trace differ."""
+    watched = [np.random, random, *generators.held_by(function)]
+    before = pickle.dumps([generators.state_of(generator) for generator in watched])
     first, second = (_trace_once(function, role, arguments) for _ in range(2))
-    if first != second:
-        raise frozen_noise(role)
+    if first != second or before != pickle.dumps([generators.state_of(generator) for generator in watched]):
+        raise _frozen_noise(role)
     # Python callbacks cannot be compared, so such a trace equals no other.
-    return (
-        Traced(f"{first.digest}{id(first.jaxpr)}", first.jaxpr, first.shapes) if first.calls_back else first
-    )
+    return replace(first, digest=uuid.uuid4().hex) if first.calls_back else first
 
 
-def frozen_noise(role: str) -> ValueError:
+def check_key_is_used(simulator: Callable[..., Any], traced: Traced) -> None:
+    """A simulator may have no noise, but not noise from a fixed seed alone. The seed is the first argument."""
+    jaxpr = traced.jaxpr.jaxpr
+    reached = {id(jaxpr.invars[0])}
+    for eqn in jaxpr.eqns:
+        if not reached.isdisjoint(map(id, eqn.invars)):
+            reached.update(map(id, eqn.outvars))
+    if traced.calls_back or not reached.isdisjoint(map(id, jaxpr.outvars)):
+        return
+    helpers = [value for value in generators.nearby(simulator, 2) if isinstance(value, FunctionType)]
+    names = {name for helper in helpers for name in generators.names_in(helper.__code__)}
+    draws = any(eqn.primitive.name.startswith(("random_bits", "random_gamma")) for eqn in _equations(jaxpr))
+    if draws or names & {"default_rng", "RandomState", "Random", "rvs", "seed"}:
+        raise _frozen_noise("simulator")
+
+
+def _frozen_noise(role: str) -> ValueError:
     return ValueError(
-        f"The {role} draws random numbers that do not come from its key (from np.random, random, scipy.stats "
-        f"or a generator of its own). Compiling would freeze them: every run would get the same noise. {_ADVICE}"
+        f"The {role} draws random numbers that do not come from the key of the run (from np.random, random, "
+        "scipy.stats, or a generator or key of its own). Compiling would freeze them, and every run would get "
+        f"the same noise; draw what should be fixed outside it. {_ADVICE}"
     )
 
 

@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 
 from jaxbolfi.runs import OK
-from jaxbolfi.simulators import causes, keeper
+from jaxbolfi.simulators import causes, generators, keeper
 from jaxbolfi.simulators.keeper import Keeper
 
 Theta = dict[str, Any]
@@ -80,55 +80,20 @@ class PythonJob:
         self._home = os.getpid()
 
     def __call__(self, seed: int, theta: Theta) -> Any:
-        at_home, on_main_thread = (
-            os.getpid() == self._home,
-            threading.current_thread() is threading.main_thread(),
-        )
-        generators = [np.random, random] if on_main_thread else []
-        if on_main_thread or not at_home:
-            generators += {id(found): found for found in _generators(self.fn, set())}.values()
+        at_home = os.getpid() == self._home
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        # Threads of the user's process share their generators, so there nothing repeats and nothing is seeded.
+        found = generators.held_by(self.fn) if on_main_thread or not at_home else []
         with ExitStack() as stack:
-            for index, generator in enumerate(generators):
-                restore = _reseed(generator, [seed, index + 1])
+            for index, generator in enumerate(found + ([np.random, random] if on_main_thread else [])):
                 if at_home:
-                    stack.callback(restore)
+                    stack.callback(generators.restore, generator, generators.state_of(generator))
+                generators.reseed(generator, [seed, index + 1])
             if "jax" in sys.modules:
                 import jax
 
                 stack.enter_context(jax.enable_x64(self.float64))
             return self.fn(np.random.default_rng(seed), theta)
-
-
-def _generators(value: Any, seen: set[int], depth: int = 4) -> Iterator[Any]:
-    """The random generators within a few steps of `value`, through closures, globals and attributes."""
-    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-        if not isinstance(value, random.SystemRandom):
-            yield value
-    elif depth and id(value) not in seen and not isinstance(value, type | type(sys)):
-        seen.add(id(value))
-        near = [*getattr(value, "__dict__", {}).values()]
-        near += [getattr(value, name, None) for name in ("__self__", "__func__")] if callable(value) else []
-        if isinstance(value, type(_generators)):
-            near += [value.__globals__.get(name) for name in value.__code__.co_names]
-            near += [cell.cell_contents for cell in value.__closure__ or () if cell != type(cell)()]
-            near += value.__defaults__ or ()
-        for item in near:
-            yield from _generators(item, seen, depth - 1)
-
-
-def _reseed(generator: Any, entropy: list[int]) -> Callable[[], None]:
-    """Seed any kind of generator. Returns the function that undoes it."""
-    if isinstance(generator, np.random.Generator):
-        bits, state = generator.bit_generator, generator.bit_generator.state
-        bits.state = type(bits)(entropy).state
-        return lambda: setattr(bits, "state", state)
-    if hasattr(generator, "get_state"):
-        state = generator.get_state(legacy=False)
-        generator.seed(entropy)
-        return lambda: generator.set_state(state)
-    state = generator.getstate()
-    generator.seed(str(entropy))
-    return lambda: generator.setstate(state)
 
 
 def run_shipped(token: str, pickled_runner: bytes, *arguments: Any) -> Report:
@@ -152,5 +117,5 @@ def end_with_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-for _module in (causes, keeper, sys.modules[__name__]):
+for _module in (causes, generators, keeper, sys.modules[__name__]):
     cloudpickle.register_pickle_by_value(_module)

@@ -11,12 +11,14 @@ import numpy as np
 from jaxbolfi.arrays import Bools, Floats
 
 MAX_REGIONS = 8
+_MAX_FACES = 4
+_SEARCH_COST = 3.0  # A region must beat chance by this log likelihood, beyond its penalty.
 _SEARCHED = 1000  # Of each outcome. The regions found on these runs are then fitted to all.
 _FULL_QUADRATIC = 8  # The most parameters in a region that has all their products.
 
 
 class FailureModel(NamedTuple):
-    """P(success | x) = c ∏ₖ σ(−fₖ(x)), with fₖ(x) = zᵀAₖz and z = (1, x).
+    """P(success | x) = c ∏ₖ σ(−fₖ(x)), with z = (1, x) and each fₖ either zᵀAz or the least of some wᵀz.
 
     The ceiling c accounts for failures at random, and each fₖ > 0 is a region where the simulator fails.
     The shapes depend on the dimension only, so one compiled program serves every fit.
@@ -24,14 +26,30 @@ class FailureModel(NamedTuple):
 
     log_ceiling: Floats
     forms: Floats
+    """A, shape (regions, dim + 1, dim + 1)."""
+    faces: Floats
+    """w, shape (regions, faces, dim + 1). A region has a form or faces; the other is zero."""
 
     def log_success(self, x: Any, xp: ModuleType = np) -> Any:
         z = xp.concatenate([xp.ones_like(x[..., :1]), x], -1)
         logits = (xp.tensordot(z, self.forms, (-1, 1)) * z[..., None, :]).sum(-1)
+        logits += xp.tensordot(z, self.faces, (-1, 2)).min(-1)
         return self.log_ceiling - xp.logaddexp(0.0, logits).sum(-1)
 
 
-class _Region(NamedTuple):
+class _Box(NamedTuple):
+    """Thresholds on single parameters, all of which a failure passes, as in `if a > 1 and b < 0: raise`."""
+
+    faces: Floats
+
+    def logits(self, z: Floats) -> Floats:
+        return (z @ self.faces.T).min(1)
+
+    def cost(self, z: Floats) -> float:
+        return len(self.faces) * math.log(len(z) * (z.shape[1] - 1)) + _SEARCH_COST
+
+
+class _Quadric(NamedTuple):
     """f = Σ weight · zᵢzⱼ over the pairs (i, j) in `terms`, the first of which is the constant (0, 0)."""
 
     terms: np.ndarray
@@ -46,7 +64,10 @@ class _Region(NamedTuple):
     def cost(self, z: Floats) -> float:
         """The BIC's penalty (Schwarz 1978), plus the cost of picking the parameters and of searching at all."""
         choices = math.comb(z.shape[1] - 1, len(np.unique(self.terms)) - 1)
-        return len(self.terms) * math.log(len(z)) / 2 + math.log(choices) + 3
+        return len(self.terms) * math.log(len(z)) / 2 + math.log(choices) + _SEARCH_COST
+
+
+_Region = _Box | _Quadric
 
 
 class _Runs(NamedTuple):
@@ -91,17 +112,24 @@ def fit_failures(x: Floats, failed: Bools) -> FailureModel | None:
         return None
     z = np.column_stack([np.ones(len(x)), x])
     searched = np.concatenate([_thinned(np.flatnonzero(side), _SEARCHED) for side in (failed, ~failed)])
-    regions = [] if failed.all() else _search(z[searched], failed[searched])
-    if len(searched) < len(z):
-        regions = _backfit(z, failed, regions)
-    regions = [
-        _sharpened(r, _Runs.given(z, failed, regions[:k] + regions[k + 1 :])) for k, r in enumerate(regions)
-    ]
-    forms = np.zeros((MAX_REGIONS, z.shape[1], z.shape[1]))
+    regions: list[_Region] = []
+    if not failed.all():
+        # One rounded region would pre-empt several straight edges that together do better, so both are tried.
+        options = [_search(z[searched], failed[searched], quadrics) for quadrics in (False, True)]
+        if len(searched) < len(z):
+            options = [_backfit(z, failed, option) for option in options]
+        regions = min(
+            options, key=lambda rs: _Runs.given(z, failed, rs).score(None) + sum(r.cost(z) for r in rs)
+        )
+    forms, faces = (np.zeros((MAX_REGIONS, rows, z.shape[1])) for rows in (z.shape[1], _MAX_FACES))
     forms[len(regions) :, 0, 0] = -80
-    for form, (terms, weights) in zip(forms, regions, strict=False):
-        form[terms[:, 0], terms[:, 1]] = weights
-    return FailureModel(np.asarray(-_softplus(-_Runs.given(z, failed, regions).ceiling())), forms)
+    for k, region in enumerate(regions):
+        if isinstance(region, _Box):
+            faces[k] = np.resize(region.faces, faces[k].shape)
+        else:
+            terms, weights = _sharpened(region, _Runs.given(z, failed, regions[:k] + regions[k + 1 :]))
+            forms[k, terms[:, 0], terms[:, 1]] = weights
+    return FailureModel(np.asarray(-_softplus(-_Runs.given(z, failed, regions).ceiling())), forms, faces)
 
 
 def _softplus(value: Any) -> Any:
@@ -112,12 +140,15 @@ def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)
 
 
-def _search(z: Floats, failed: Bools) -> list[_Region]:
+def _search(z: Floats, failed: Bools, quadrics: bool) -> list[_Region]:
     regions: list[_Region] = []
     for _ in range(2 * MAX_REGIONS):
         runs = _Runs.given(z, failed, regions)
-        best, best_score = None, runs.score(None)
-        for start in _starts(runs) if runs.unexplained.any() and len(regions) < MAX_REGIONS else ():
+        if len(regions) == MAX_REGIONS or not runs.unexplained.any():
+            break
+        best: _Region | None = min([None, *_pure_boxes(runs, runs.unexplained)], key=runs.score)
+        best_score = runs.score(best)
+        for start in _starts(runs) if quadrics else ():
             if start.cost(z) < best_score:  # Or even a perfect fit would lose.
                 region = _fitted(start, runs, best_score)
                 if (score := runs.score(region)) < best_score:
@@ -132,20 +163,69 @@ def _backfit(z: Floats, failed: Bools, regions: list[_Region]) -> list[_Region]:
     """Fit each region again given the others, and drop those that the others have made needless."""
     kept: list[_Region] = []
     for index, region in enumerate(regions):
-        runs = _Runs.given(z, failed, kept + regions[index + 1 :])
-        # A sharp edge has no gradient, so it is blurred before it can move.
-        blur = max(1.0, float(np.quantile(np.abs(region.logits(z)), 0.1)))
-        moved = _fitted(region._replace(weights=region.weights / blur), runs)
-        edge = [_axis_edge(runs, region.terms[1, 1:])] if len(region.terms) == 2 else []
-        best = min([None, *edge, region, moved], key=runs.score)
+        runs, logits = _Runs.given(z, failed, kept + regions[index + 1 :]), region.logits(z)
+        options: list[_Region | None] = [None, region]
+        if isinstance(region, _Box):
+            options += _pure_boxes(runs, runs.unexplained & (logits > 0))
+        else:
+            # A sharp edge has no gradient, so it is blurred before it can move.
+            blur = max(1.0, float(np.quantile(np.abs(logits), 0.1)))
+            options.append(_fitted(region._replace(weights=region.weights / blur), runs))
+        best = min(options, key=runs.score)
         kept += [best] if best else []
     return kept
 
 
-def _starts(runs: _Runs) -> Iterator[_Region]:
+def _pure_boxes(runs: _Runs, wanted: Bools) -> Iterator[_Box]:
+    """Boxes that hold many `wanted` failures and no success: the best half-space, and one cut face by face."""
+    if not wanted.any():
+        return
+    rows = wanted | ~runs.failed
+    signed, failed = np.hstack([runs.z[rows, 1:], -runs.z[rows, 1:]]), runs.failed[rows]
+    last = signed[~failed].max(0)
+    column = int((signed[failed] > last).sum(0).argmax())
+    options, cuts, inside = [{column: last[column]}], {}, np.ones(len(failed), bool)
+    while failed[inside].any() and not failed[inside].all() and len(cuts) <= _MAX_FACES:
+        column, cuts[column] = _best_cut(signed[inside], failed[inside])
+        inside &= signed[:, column] > cuts[column]
+    if failed[inside].any() and len(cuts) <= _MAX_FACES:
+        options.append(cuts)
+    for option in options:
+        if len(faces := _widened(option, signed, failed, runs.z, runs.failed)):
+            yield _Box(faces)
+
+
+def _best_cut(signed: Floats, failed: Bools) -> tuple[int, float]:
+    """The column and threshold above which failures are most in excess, by their z-score."""
+    order = np.argsort(-signed, axis=0)
+    above = np.arange(1, len(failed))[:, None]
+    excess = np.cumsum(failed[order] - failed.mean(), axis=0)[:-1] / np.sqrt(above * (len(failed) - above))
+    row, column = np.unravel_index(excess.argmax(), excess.shape)
+    return int(column), signed[order[row + 1, column], column]
+
+
+def _widened(cuts: dict[int, float], signed: Floats, failed: Bools, z: Floats, all_failed: Bools) -> Floats:
+    """The faces of a pure box, each moved out to the last success that the other faces let in."""
+
+    def within_others(values: Floats, column: int) -> Bools:
+        others = [other for other in cuts if other != column]
+        return (values[:, others] > [cuts[other] for other in others]).all(1)
+
+    for column in list(cuts):
+        cuts[column] = signed[~failed & within_others(signed, column), column].max(initial=-np.inf)
+    faces, dim, failures = [], z.shape[1] - 1, np.hstack([z[:, 1:], -z[:, 1:]])[all_failed]
+    for column, last in cuts.items():
+        values = failures[within_others(failures, column), column]
+        if np.isfinite(last) and (values > last).any():
+            face = np.zeros(dim + 1)
+            face[1 + column % dim] = 1 if column < dim else -1
+            faces.append(_edge_between(face, last, values[values > last].min()))
+    return np.array(faces)
+
+
+def _starts(runs: _Runs) -> Iterator[_Quadric]:
     """Regions to start from, the simplest first, in nested sets of the parameters that seem to matter most."""
     ranked = _ranked_axes(runs)
-    yield _axis_edge(runs, ranked)
     for size in sorted({min(size, len(ranked)) for size in (1, 2, 3, 5, _FULL_QUADRATIC, len(ranked))}):
         axes = sorted(ranked[:size])
         linear = [(0, 0), *((0, axis) for axis in axes)]
@@ -153,9 +233,9 @@ def _starts(runs: _Runs) -> Iterator[_Region]:
         full = radial + list(itertools.combinations(axes, 2))
         ball = _pure_ball(runs, axes)
         for terms in (linear, radial, full) if 1 < size <= _FULL_QUADRATIC else (linear, radial):
-            yield _Region(np.array(terms), np.r_[-runs.ceiling() - 0.7, np.zeros(len(terms) - 1)])
+            yield _Quadric(np.array(terms), np.r_[-runs.ceiling() - 0.7, np.zeros(len(terms) - 1)])
             if ball is not None and terms is not linear:
-                yield _Region(np.array(terms), np.r_[ball, np.zeros(len(terms) - len(ball))])
+                yield _Quadric(np.array(terms), np.r_[ball, np.zeros(len(terms) - len(ball))])
 
 
 def _ranked_axes(runs: _Runs) -> np.ndarray:
@@ -165,17 +245,6 @@ def _ranked_axes(runs: _Runs) -> np.ndarray:
     in_order = surprise[np.argsort(runs.z[open_runs, 1:], axis=0)]
     chi_square = sum(part.sum(0) ** 2 for part in np.array_split(in_order, 6))
     return 1 + np.argsort(-np.asarray(chi_square), kind="stable")
-
-
-def _axis_edge(runs: _Runs, axes: np.ndarray) -> _Region:
-    """The half-line of one parameter beyond the last success that holds the most failures."""
-    signed = np.concatenate([runs.z[:, axes], -runs.z[:, axes]], axis=1)
-    last = signed[~runs.failed].max(0)
-    column = int((signed[runs.unexplained] > last).sum(0).argmax())
-    beyond = signed[signed[:, column] > last[column], column]
-    gap = max(beyond.min() - last[column], 1e-9) if len(beyond) else 1.0
-    sign, axis = (1 if column < len(axes) else -1), axes[column % len(axes)]
-    return _Region(np.array([(0, 0), (0, axis)]), np.array([-last[column] - gap / 2, sign]) * 16 / gap)
 
 
 def _pure_ball(runs: _Runs, axes: list[int]) -> Floats | None:
@@ -193,7 +262,7 @@ def _pure_ball(runs: _Runs, axes: list[int]) -> Floats | None:
     return 3 * weights / squared_radius if held.max() >= 3 else None
 
 
-def _fitted(region: _Region, runs: _Runs, to_beat: float = math.inf) -> _Region:
+def _fitted(region: _Quadric, runs: _Runs, to_beat: float = math.inf) -> _Quadric:
     """Maximum likelihood of one region and the ceiling, by Fisher scoring with a line search."""
     features, weights = region.features(runs.z), region.weights
     logits, target = features @ weights, to_beat - region.cost(runs.z)
@@ -229,16 +298,18 @@ def _fitted(region: _Region, runs: _Runs, to_beat: float = math.inf) -> _Region:
     return region._replace(weights=weights)
 
 
-def _sharpened(region: _Region, runs: _Runs) -> _Region:
-    """A region that holds no success gets its edge a quarter of the way from the last success to the failures.
-
-    The runs do not say where in that gap it lies, and mass where the simulator fails is the worse error.
-    """
+def _sharpened(region: _Quadric, runs: _Runs) -> _Quadric:
     logits = region.logits(runs.z)
     last, inside = logits[~runs.failed].max(), logits[runs.unexplained & (logits > 0)]
     if last >= 0 or not len(inside):
         return region
-    scale = 16 / (inside.min() - last)
-    weights = region.weights * scale
-    weights[0] -= last * scale + 4
-    return region._replace(weights=weights)
+    return region._replace(weights=_edge_between(region.weights, last, inside.min()))
+
+
+def _edge_between(weights: Floats, last_success: float, first_failure: float) -> Floats:
+    """`weights`, the first of them a constant, shifted and scaled to a sharp edge a quarter into the gap.
+
+    The runs do not say where in the gap it lies, and mass where the simulator fails is the worse error.
+    """
+    scale = 16 / max(first_failure - last_success, 1e-12)
+    return np.r_[(weights[0] - last_success) * scale - 4, weights[1:] * scale]

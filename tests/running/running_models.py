@@ -1,0 +1,72 @@
+"""Simulators and helpers for these tests. Workers import this file, so it leaves JAX until it is needed."""
+
+import functools
+import time
+
+import numpy as np
+import psutil
+
+
+@functools.cache
+def prior():
+    import numpyro.distributions as dist
+
+    from jaxbolfi.prior import Prior
+
+    return Prior({"mu": dist.Uniform(-2, 4)})
+
+
+def ten_draws(rng, theta):
+    return rng.normal(theta["mu"], 1, 10)
+
+
+OBSERVED = np.linspace(0, 2, 10)
+
+
+def problem(simulator=ten_draws, timeout=None, **options):
+    """The mean of ten draws from N(mu, 1): the posterior is N(1, 0.1)."""
+    import jaxbolfi as jb
+
+    if simulator is not None and not isinstance(simulator, jb.HostSimulator):
+        simulator = jb.HostSimulator(simulator, timeout=timeout)
+    return jb.Problem(
+        **{"prior": prior(), "simulator": simulator, "observed": OBSERVED, "summary": np.mean} | options
+    )
+
+
+def runs_of(problem, budget=12, store=None, **options):
+    """The runs of a study that fits nothing, for tests of the running alone."""
+    import jaxbolfi as jb
+
+    with jb.Study(problem, seed=0, budget=budget, acquisition="prior", store=store) as study:
+        study.run(**options)
+        return study.simulations
+
+
+def assert_same_runs(first, second):
+    np.testing.assert_array_equal(first.parameters["mu"], second.parameters["mu"])
+    np.testing.assert_array_equal(first.summaries, second.summaries)
+    np.testing.assert_array_equal(first.status, second.status)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.01)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def log(path, word):
+    with path.open("a") as file:
+        file.write(f"{word}\n")
+
+
+def logged(path):
+    return path.read_text().split() if path.exists() else []

@@ -1,0 +1,78 @@
+"""Real signals to a script whose simulator is a closure."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import running_models as models
+
+import jaxbolfi as jb
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
+
+# The run numbered STALL, counted over all processes, and those after it never return.
+SCRIPT = """
+import os, signal, sys, time
+from pathlib import Path
+import jaxbolfi as jb, running_models as models
+
+def make(calls):
+    def simulator(rng, theta):
+        models.log(calls, theta["mu"])
+        if len(models.logged(calls)) >= int(os.environ["STALL"]):
+            (calls.parent / "stalled").touch()
+            time.sleep(600)
+        return models.ten_draws(rng, theta)
+    return simulator
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+folder, workers, timeout = Path(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
+problem = models.problem(make(folder / "calls"), timeout or None)
+jb.infer(problem, budget=40, seed=0, store=folder / "runs", executor=workers or None)
+"""
+
+
+def test_a_study_that_is_killed_and_interrupted_ends_as_the_unbroken_one(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    store, calls, kept = tmp_path / "runs", tmp_path / "calls", {}
+    for stall, number, workers, timeout in [
+        (6, signal.SIGKILL, 2, 500),
+        (13, signal.SIGINT, 2, 0),
+        (32, signal.SIGKILL, 0, 0),
+    ]:
+        environment = os.environ | {"STALL": str(stall), "PYTHONPATH": str(Path(__file__).parent)}
+        command = [sys.executable, tmp_path / "script.py", tmp_path, str(workers), str(timeout)]
+        with subprocess.Popen(command, env=environment, start_new_session=True) as script:
+            try:
+                models.wait_until(lambda: (tmp_path / "stalled").exists() or script.poll() is not None)
+                assert script.poll() is None
+                with pytest.raises(jb.StoreError, match="one writer"):
+                    jb.Study(models.problem(None), seed=0, store=store)
+                family = [child.pid for child in psutil.Process(script.pid).children(recursive=True)]
+                # A terminal sends Ctrl-C to the whole group; kill -9 reaches the script alone.
+                (os.killpg if number == signal.SIGINT else os.kill)(script.pid, number)
+                assert script.wait(60) == -number
+            finally:
+                script.kill()
+        models.wait_until(lambda family=family: all(map(models.is_gone, family)), 30)
+        (tmp_path / "stalled").unlink()
+        table, started = jb.read_store(store), models.logged(calls)
+        assert set(table["status"]) == {"ok", "pending"}
+        done = set(table["mu"][table["status"] == "ok"].map(str))
+        assert len(set(started) - done) <= max(1, 2 * workers) and done > set(kept)
+        assert all(started.count(mu) == count for mu, count in kept.items())
+        kept = {mu: started.count(mu) for mu in done}
+
+    with jb.Study(models.problem(None), seed=0, budget=40, store=store) as study:
+        while trials := study.pending or study.ask():
+            for trial in trials:
+                study.tell(trial.id, models.ten_draws(np.random.default_rng(trial.seed), trial.theta))
+        resumed = study.result()
+    unbroken = jb.infer(models.problem(), budget=40, seed=0)
+    models.assert_same_runs(resumed.simulations, unbroken.simulations)
+    np.testing.assert_array_equal(resumed.samples["mu"], unbroken.samples["mu"])
