@@ -114,13 +114,9 @@ class Engine:
         else:
             assert isinstance(self.surrogate, DiscrepancyGP)
             if not isinstance(fit, DiscrepancyFit):
-                fit = DiscrepancyFit(
-                    self.surrogate, self._training(runs, False), state.get("memory"), refit=False
-                )
+                fit = DiscrepancyFit(self.surrogate, self._training(runs, False), state.get("memory"), refit=False)
             under_way = self.prior.to_unit(pending) if pending else x[:0]
-            new = proposals.by_rule(
-                self.acquisition, fit, cover, self.prior, log_success, under_way, count, rng
-            )
+            new = proposals.by_rule(self.acquisition, fit, cover, self.prior, log_success, under_way, count, rng)
         return self.prior.to_theta(new), state
 
     @numerics()
@@ -137,9 +133,7 @@ class Engine:
 
     @cached_property
     def _design(self) -> Floats:
-        return space_filling(
-            self.prior.sample(np.random.default_rng([self.seed, _DESIGN]), 1024), self.design_size
-        )
+        return space_filling(self.prior.sample(np.random.default_rng([self.seed, _DESIGN]), 1024), self.design_size)
 
     def _training(self, runs: Simulations, final: bool) -> Training:
         good = ~runs.failed
@@ -167,15 +161,11 @@ class Engine:
         """
         training = self._training(runs, final)
         if isinstance(self.surrogate, DiscrepancyGP):
-            target = Target(
-                self.prior, DiscrepancyFit(self.surrogate, training, state.get("memory")), failures, None
-            )
+            target = Target(self.prior, DiscrepancyFit(self.surrogate, training, state.get("memory")), failures, None)
             return target, _cover(state) if final and state else target.focus(rng)
 
         region = self._region(_cover(state), training) if state else None
-        fresh = (
-            bool(state) and len(training.x) < 2.5 * state["runs"] or len(training.x) <= 2 * self.design_size
-        )
+        fresh = bool(state) and len(training.x) < 2.5 * state["runs"] or len(training.x) <= 2 * self.design_size
         for _ in range(1 if fresh and not final else _MOST_REFINEMENTS):
             used = np.ones(len(training.x), bool) if region is None else region.contains(training.x)
             target = Target(self.prior, SummaryFit(self.surrogate, training, used), failures, region)

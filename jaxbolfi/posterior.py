@@ -34,16 +34,21 @@ class Target:
         total = xp.zeros(len(x)) if self.failures is None else self.failures.log_success(x, xp)
         return total if self.region is None else xp.where(self.region.contains(x, xp), total, -xp.inf)
 
-    def densities(self, power: float = 1.0) -> smc.Densities:
-        """The sampler's start density, and the target with the surrogate likelihood raised to `power`."""
+    def densities(self, power: float = 1.0, start_power: float | None = None) -> smc.Densities:
+        """The sampler's start density, and the target with the surrogate likelihood raised to `power`.
+
+        The start is the target at `start_power` if that is given, or else the prior or a cover of the region.
+        """
         start = None if self.region is None else self.region.spanning_cover()
 
         def evaluate(x: Floats) -> Floats:
             log_prior = self.prior.log_prob(x)
-            end = log_prior + self.log_support(x)
-            possible = np.isfinite(end)
-            end[possible] += power * self.fit.log_likelihood(x[possible])
-            return np.stack([log_prior if start is None else start.log_prob(x), end])
+            base, surrogate = log_prior + self.log_support(x), np.zeros(len(x))
+            possible = np.isfinite(base)
+            surrogate[possible] = self.fit.log_likelihood(x[possible])
+            if start_power is not None:
+                return base + np.outer([start_power, power], surrogate)
+            return np.stack([log_prior if start is None else start.log_prob(x), base + power * surrogate])
 
         return evaluate
 
@@ -52,9 +57,15 @@ class Target:
         return smc.temper(start.sample(rng, count), self.densities(power), rng)
 
     def focus(self, rng: np.random.Generator) -> Cover:
-        """A cover of the tempered posterior: twice as wide for one parameter, less so for many."""
+        """A cover of where runs are useful: about twice as wide as the posterior for one parameter, less for many.
+
+        The widened posterior keeps the runs centred. The tempered one revives modes that a poor fit has suppressed.
+        """
         dim = self.prior.dim
-        return fit_cover(self.particles(rng, 512 if dim <= 5 else 1024, 1 / (1 + 3 / np.sqrt(dim))).x, rng)
+        power = 1 / (1 + 3 / np.sqrt(dim))
+        tempered = self.particles(rng, 512 if dim <= 5 else 1024, power).x
+        sharp = smc.temper(tempered, self.densities(1.0, power), rng).x
+        return fit_cover(sharp, rng).widened(1 + 0.8 / dim**0.6).joined(fit_cover(tempered, rng), 0.3)
 
 
 class Posterior:
@@ -69,9 +80,7 @@ class Posterior:
         if sampler == "nuts":
             from jaxbolfi.sampling.nuts import CHAINS, nuts_draws
 
-            self.x, self.health = nuts_draws(
-                self.prior, self.traced_log_likelihood, self.x[:CHAINS], self._seed, draws
-            )
+            self.x, self.health = nuts_draws(self.prior, self.traced_log_likelihood, self.x[:CHAINS], self._seed, draws)
 
     @cached_property
     @numerics()

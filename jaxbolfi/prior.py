@@ -45,15 +45,11 @@ class Prior:
         if not 1 <= self.dim <= MAX_PARAMETERS:
             raise ValueError(f"The prior has {self.dim} parameters; 1 to {MAX_PARAMETERS} are allowed.")
         self._draw_pool = kernel(self._pool)
-        self._log_density = kernel(
-            jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp)))
-        )
+        self._log_density = kernel(jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp))))
         self._first_pool = self._draw_values(np.zeros(2, np.uint32))
         for label, column in zip(self.labels, self._first_pool.T, strict=True):
             if not np.isfinite(column).all() or np.ptp(np.quantile(column, [0.25, 0.75])) == 0:
-                raise ValueError(
-                    f"The prior of {label!r} gives NaN, inf or one value only: check its arguments."
-                )
+                raise ValueError(f"The prior of {label!r} gives NaN, inf or one value only: check its arguments.")
         self.coordinates = choose_coordinates(self._first_pool)
 
     def sample(self, rng: np.random.Generator, count: int) -> Floats:
@@ -149,11 +145,7 @@ def _as_model(spec: PriorSpec) -> Callable[[], Any]:
 
 
 def _float64_copy(leaf: Any) -> Any:
-    return (
-        np.array(leaf, dtype=float)
-        if isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype != bool
-        else leaf
-    )
+    return np.array(leaf, dtype=float) if isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype != bool else leaf
 
 
 def _inspect(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], set[str]]:
@@ -167,9 +159,7 @@ def _inspect(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], set[
 
     def trace() -> None:
         sites = handlers.trace(handlers.seed(Check(model), 0)).get_trace()
-        shapes.update(
-            {name: jnp.shape(site["value"]) for name, site in sites.items() if site["type"] == "sample"}
-        )
+        shapes.update({name: jnp.shape(site["value"]) for name, site in sites.items() if site["type"] == "sample"})
 
     jax.eval_shape(trace)
     if not shapes:
@@ -191,13 +181,9 @@ def _checked_support(site: dict[str, Any]) -> Any:
     support = law.support
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
-    ordered = isinstance(
-        support, type(constraints.ordered_vector) | type(constraints.positive_ordered_vector)
-    )
+    ordered = isinstance(support, type(constraints.ordered_vector) | type(constraints.positive_ordered_vector))
     if isinstance(support, type(constraints.simplex)):
         return constraints.simplex
     if support.event_dim and not ordered:
-        raise ValueError(
-            f"The prior of {name!r} lies on {support}; give priors to its free elements instead."
-        )
+        raise ValueError(f"The prior of {name!r} lies on {support}; give priors to its free elements instead.")
     return support

@@ -7,6 +7,4 @@ def progress_bar(total: int, unit: str, show: bool | None, initial: int = 0) -> 
     """A tqdm bar. With `show=None` it appears in a terminal or a notebook and is quiet elsewhere."""
     from tqdm.auto import tqdm
 
-    return tqdm(
-        total=total, unit=unit, initial=initial, leave=False, disable=None if show is None else not show
-    )
+    return tqdm(total=total, unit=unit, initial=initial, leave=False, disable=None if show is None else not show)

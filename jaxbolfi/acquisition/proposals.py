@@ -17,9 +17,7 @@ _CANDIDATES, _PRIOR_SHARE, _BLOCK, _MOST_PENDING = 256, 0.25, 32, 128
 LogSuccess = Callable[[Floats], Floats]
 
 
-def _thinned(
-    draw: Callable[[int], Floats], log_keep: LogSuccess, count: int, rng: np.random.Generator
-) -> Floats:
+def _thinned(draw: Callable[[int], Floats], log_keep: LogSuccess, count: int, rng: np.random.Generator) -> Floats:
     """`count` draws, each kept in proportion to exp(`log_keep`)."""
     kept: list[Floats] = []
     for _ in range(1000):
@@ -46,9 +44,7 @@ def around_posterior(
         return np.where(rng.random((size, 1)) < prior_share, prior.sample(rng, size), cover.sample(rng, size))
 
     # The square root leaves some runs near the edge of a failing region, which is how the edge is learnt.
-    return _thinned(
-        draw, lambda x: np.where(np.isfinite(prior.log_prob(x)), log_success(x) / 2, -np.inf), count, rng
-    )
+    return _thinned(draw, lambda x: np.where(np.isfinite(prior.log_prob(x)), log_success(x) / 2, -np.inf), count, rng)
 
 
 def defended(cover: Cover) -> Cover:
@@ -69,9 +65,7 @@ def by_rule(
     chosen = pending
     for start in range(0, count, _BLOCK):
         under_way = chosen[-_MOST_PENDING:]
-        x = np.vstack(
-            [under_way, around_posterior(cover, prior, log_success, _CANDIDATES, rng, _PRIOR_SHARE)]
-        )
+        x = np.vstack([under_way, around_posterior(cover, prior, log_success, _CANDIDATES, rng, _PRIOR_SHARE)])
         log_prior, success = prior.log_prob(x), log_success(x)
         proposal = np.logaddexp(np.log(_PRIOR_SHARE) + log_prior, np.log1p(-_PRIOR_SHARE) + cover.log_prob(x))
         mean, _, noise = fit.regression.moments(x)

@@ -46,9 +46,7 @@ class Candidates(NamedTuple):
 def likelihood_variance(at: Candidates) -> Floats:
     """Var Φ((h - f) / σ) for f ~ N(m, v): Φ(a) Φ(-a) - 2 T(a, σ / sqrt(σ² + 2v)), with T Owen's function."""
     margin = at.margin
-    variance = ndtr(margin) * ndtr(-margin) - 2 * owens_t(
-        margin, np.sqrt(at.noise / (at.noise + 2 * at.variance))
-    )
+    variance = ndtr(margin) * ndtr(-margin) - 2 * owens_t(margin, np.sqrt(at.noise / (at.noise + 2 * at.variance)))
     return np.maximum(variance, 1e-300)
 
 

@@ -44,9 +44,7 @@ def _rank_basis(count: int) -> tuple[Floats, Floats, Floats]:
     """Orthonormal functions of rank; prior variances of their coefficients under each model; log model odds."""
     position = (np.arange(count) + 0.5) / count
     orders = np.arange(1, int(np.clip(count // 12, 1, 14)) + 1)
-    columns = np.column_stack(
-        [np.ones(count), ndtri(position), np.cos(np.pi * np.outer(position, orders[1:]))]
-    )
+    columns = np.column_stack([np.ones(count), ndtri(position), np.cos(np.pi * np.outer(position, orders[1:]))])
     shapes = [
         orders == 1,
         orders <= 2,
@@ -54,9 +52,7 @@ def _rank_basis(count: int) -> tuple[Floats, Floats, Floats]:
         np.minimum(1, (orders / 2) ** -4.0),
         np.minimum(1, (orders / 2) ** -2.0),
     ]
-    priors = np.array(
-        [0 * orders] + [count * size**2 * shape for shape in shapes for size in (0.15, 0.5, 1.5)]
-    )
+    priors = np.array([0 * orders] + [count * size**2 * shape for shape in shapes for size in (0.15, 0.5, 1.5)])
     odds = np.log(np.r_[0.8, np.full(3, 0.1 / 3), np.full(12, 0.1 / 12)])
     return np.linalg.qr(columns)[0][:, 1:], priors, odds
 
@@ -85,9 +81,7 @@ def fit_noise(x: Floats, means: Floats, residuals: Floats, vary: bool = True, sw
     for sweep in range(sweeps if vary else 0):
         # Logarithms reach far in one step; scoring steps on |r| are then more efficient, and safe with heavy tails.
         ratios = sizes * np.exp(-fitted / 2)
-        working = (
-            2 * np.log(ratios) if sweep < 2 else 2 * np.minimum(ratios / ratios.mean(1, keepdims=True), 8)
-        )
+        working = 2 * np.log(ratios) if sweep < 2 else 2 * np.minimum(ratios / ratios.mean(1, keepdims=True), 8)
         for index, order in enumerate(orders):
             dispersion = np.maximum(working.var(1), 1.5)
             flat = order + row_starts

@@ -63,9 +63,9 @@ class Pilot:
             coefficients, squares = basis.T @ rest, basis**2
             for ridge in _RIDGES:
                 kept = strengths / (strengths + ridge)
-                trial = (rest - basis @ (kept[:, None] * coefficients)) / np.maximum(
-                    free - squares @ kept, 1e-3
-                )[:, None]
+                trial = (rest - basis @ (kept[:, None] * coefficients)) / np.maximum(free - squares @ kept, 1e-3)[
+                    :, None
+                ]
                 error = np.abs(trial).sum(0)
                 better = error < least
                 best[:, better], least[better] = trial[:, better], error[better]

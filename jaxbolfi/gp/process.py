@@ -40,9 +40,12 @@ class Hyperparameters(NamedTuple):
 
     @classmethod
     def from_logs(cls, logs: jax.Array, dim: int) -> "Hyperparameters":
-        """From the flat vector of their logarithms, in the order of the fields."""
+        """From the flat vector of their logarithms, in the order of the fields.
+
+        The trend's sds are each one's own and then a shared one, so that many small slopes can be kept together.
+        """
         values = jnp.exp(logs)
-        return cls(values[:dim], values[dim:-2], values[-2], values[-1])
+        return cls(values[:dim], jnp.hypot(values[dim:-3], values[-3]), values[-2], values[-1])
 
 
 class Predictor(NamedTuple):
@@ -135,9 +138,7 @@ def _inducing(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
     features = jnp.concatenate([smooth, data.trend * hyper.trend_sds], 1)
     precision = data.present / noise
     projected = (precision * data.y) @ features
-    explained, log_det, inverse = _gaussian_terms(
-        jnp.eye(features.shape[1]) + _gram(features, precision), projected
-    )
+    explained, log_det, inverse = _gaussian_terms(jnp.eye(features.shape[1]) + _gram(features, precision), projected)
     misfit = precision @ (data.y**2 + unexplained) - explained
     bound = -0.5 * (misfit + log_det + data.present @ jnp.log(2 * jnp.pi * noise))
 
@@ -174,9 +175,7 @@ def condition(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
 def _penalty(logs: jax.Array, dim: int) -> jax.Array:
     """A weak prior for standardised data: length scales near 2, and no term that the data do not ask for."""
     sds = logs[dim:-1]
-    return ((logs[:dim] - 0.7) ** 2).sum() / (2 * 1.5**2) + 0.25 * jax.nn.softplus(
-        2 * (sds - logs[-1] + 6)
-    ).sum()
+    return ((logs[:dim] - 0.7) ** 2).sum() / (2 * 1.5**2) + 0.25 * jax.nn.softplus(2 * (sds - logs[-1] + 6)).sum()
 
 
 @compiled

@@ -102,9 +102,7 @@ class Settings:
 class Regression:
     """One GP for each column of `y`, alternated with the noise model (after Kersting et al. 2007)."""
 
-    def __init__(
-        self, x: Floats, y: Floats, noise: Floats, frame: Frame, starts: Floats, settings: Settings
-    ) -> None:
+    def __init__(self, x: Floats, y: Floats, noise: Floats, frame: Frame, starts: Floats, settings: Settings) -> None:
         """`noise` is a first guess of the variances; `starts` has shape (outputs, restarts, hyperparameters)."""
         self.settings, self.frame = settings, frame
         count, self.outputs = y.shape
@@ -120,9 +118,7 @@ class Regression:
             starts = np.concatenate([fitted.logs[:, None], starts[:, 1:]], 1)
             residuals, variances = fitted.left_out_residuals.T[:count], fitted.left_out_variances.T[:count]
             noise_share = np.minimum(fitted.noise.T[:count] / variances, 1)
-            noise_fit = fit_noise(
-                x, targets - residuals, residuals * np.sqrt(noise_share), settings.vary_noise
-            )
+            noise_fit = fit_noise(x, targets - residuals, residuals * np.sqrt(noise_share), settings.vary_noise)
             noise = noise_fit.variances
         self._starts, self._noise = starts, noise_fit.model
         self.logs: Floats = fitted.logs
@@ -150,23 +146,17 @@ class Regression:
     def _assemble(self, fitted: Fitted) -> _Model:
         # Repeating the last output keeps one compiled shape while the number of useful outputs varies.
         rows = np.minimum(np.arange(self.settings.width), self.outputs - 1)
-        stacked = jax.tree.map(
-            lambda leaf: leaf[rows], (self._offset, self._unit, fitted.predictor, self._noise)
-        )
+        stacked = jax.tree.map(lambda leaf: leaf[rows], (self._offset, self._unit, fitted.predictor, self._noise))
         return jax.device_put(_Model(self.frame, *stacked))
 
     def on_subset(self, present: Bools) -> "Regression":
         """The same hyperparameters and noise, given only some of the runs."""
         subset = copy.copy(self)
-        subset._model = self._assemble(
-            self._fit(np.repeat(self._starts[:, :1], self._starts.shape[1], 1), present, 0)
-        )
+        subset._model = self._assemble(self._fit(np.repeat(self._starts[:, :1], self._starts.shape[1], 1), present, 0))
         return subset
 
     def moments(self, x: Any, xp: ModuleType = np) -> Moments:
-        padded = (
-            map_rows(lambda chunk: _moments(self._model, chunk), x) if xp is np else self._model.moments(x)
-        )
+        padded = map_rows(lambda chunk: _moments(self._model, chunk), x) if xp is np else self._model.moments(x)
         return Moments(*(part[:, : self.outputs] for part in padded))
 
     def covariance(self, x: Floats, output: int = 0) -> Floats:
@@ -182,9 +172,7 @@ class Regression:
 
 def _draw_normal(covariance: Floats, rng: np.random.Generator, count: int) -> Floats:
     """Pivoted Cholesky copes with a covariance of low rank, which that of a smooth function has."""
-    factor, pivots, rank, _ = dpstrf(
-        covariance, tol=1e-4 * max(covariance.diagonal().mean(), 1e-300), lower=True
-    )
+    factor, pivots, rank, _ = dpstrf(covariance, tol=1e-4 * max(covariance.diagonal().mean(), 1e-300), lower=True)
     draws = np.empty((count, len(covariance)))
     draws[:, pivots - 1] = rng.standard_normal((count, rank)) @ np.tril(factor)[:, :rank].T
     return draws
@@ -201,6 +189,6 @@ def _geometric_mean(values: Floats) -> Floats:
 
 def default_starts(y: Floats, noise: Floats, dim: int) -> Floats:
     """Log hyperparameters to start from, shape (outputs, hyperparameters), given a guess of the noise."""
-    common = np.r_[np.full(dim, np.log(1.2 * np.sqrt(dim))), np.full(dim + 1, np.log(0.5)), np.log(0.7)]
+    common = np.r_[np.full(dim, np.log(1.2 * np.sqrt(dim))), np.full(dim + 1, np.log(0.3)), np.log([0.2, 0.7])]
     noise_sd = np.clip(np.sqrt(_geometric_mean(noise)) / _units(y), 1e-3, 1)
     return np.column_stack([np.tile(common, (y.shape[1], 1)), np.log(noise_sd)])

@@ -23,9 +23,7 @@ class Cover(NamedTuple):
     def joined(self, other: "Cover", share: float) -> "Cover":
         """With `other` as a further `share` of the mass."""
         weights = np.r_[(1 - share) * self.weights, share * other.weights]
-        return Cover(
-            weights, np.concatenate([self.means, other.means]), np.concatenate([self.roots, other.roots])
-        )
+        return Cover(weights, np.concatenate([self.means, other.means]), np.concatenate([self.roots, other.roots]))
 
     def squared_radii(self, x: Any, xp: ModuleType = np) -> Any:
         """Squared Mahalanobis distances, shape (components, points)."""

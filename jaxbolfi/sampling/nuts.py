@@ -38,9 +38,7 @@ def nuts_draws(
         chain_method="vectorized",
         progress_bar=False,
     )
-    initial = jax.jit(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)))(
-        prior.to_theta(starts)
-    )
+    initial = jax.jit(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)))(prior.to_theta(starts))
     mcmc.run(jax.random.key(seed), init_params=initial, extra_fields=("diverging",))
     chains = prior.to_unit(jax.device_get(mcmc.get_samples(group_by_chain=True)))
     x = chains.transpose(1, 0, 2).reshape(-1, prior.dim)[:count]

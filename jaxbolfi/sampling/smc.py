@@ -48,9 +48,7 @@ def effective_size(log_weights: Floats) -> float:
 def _tempered(densities: Floats, power: float) -> Floats:
     start, end = densities
     possible = np.isfinite(start) & np.isfinite(end)
-    return np.where(
-        possible, (1 - power) * np.where(possible, start, 0) + power * np.where(possible, end, 0), -np.inf
-    )
+    return np.where(possible, (1 - power) * np.where(possible, start, 0) + power * np.where(possible, end, 0), -np.inf)
 
 
 def _proposal(x: Floats, rng: np.random.Generator) -> Cover:
@@ -72,9 +70,7 @@ def _move(
     if not walk:
         gain, loss = gain - cover.log_prob(new.x), loss - cover.log_prob(now.x)
     accepted = gain - loss > -rng.standard_exponential(count)
-    moved = Particles(
-        np.where(accepted[:, None], new.x, now.x), np.where(accepted, new.densities, now.densities)
-    )
+    moved = Particles(np.where(accepted[:, None], new.x, now.x), np.where(accepted, new.densities, now.densities))
     return moved, accepted, gain
 
 
@@ -97,9 +93,7 @@ def temper(first: Floats, densities: Densities, rng: np.random.Generator) -> Par
     if not np.isfinite(now.densities).all(0).any():
         raise RuntimeError("The surrogate gives no mass to any parameters that the prior allows.")
     for stage in range(_MOST_STAGES):
-        log_ratio = _tempered(now.densities, 1.0) - np.where(
-            np.isfinite(now.densities[0]), now.densities[0], 0
-        )
+        log_ratio = _tempered(now.densities, 1.0) - np.where(np.isfinite(now.densities[0]), now.densities[0], 0)
         step = _next_step(log_ratio, 1 - power) if stage < _MOST_STAGES - 1 else 1 - power
         last, power = step == 1 - power, power + step
         now = now.take(resample(step * log_ratio, rng, count))

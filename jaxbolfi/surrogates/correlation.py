@@ -33,11 +33,7 @@ def decorrelation(residuals: Floats) -> tuple[Floats, Floats]:
     ridge = 1e-12 if count > 2 * width else 0.1 * width / count
     factor = np.linalg.cholesky(covariance + np.diag(ridge * covariance.diagonal() + 1e-300))
     below = np.tril_indices(width, -1)
-    scores = (
-        factor
-        / factor.diagonal()[:, None]
-        * np.sqrt(np.maximum(count - np.arange(width), count / 2))[:, None]
-    )
+    scores = factor / factor.diagonal()[:, None] * np.sqrt(np.maximum(count - np.arange(width), count / 2))[:, None]
     kept = np.zeros((width, width))
     kept[below] = _shrinkage(scores[below])
     return np.eye(width) - solve_triangular(factor, (kept * factor).T, lower=True, trans="T").T, kept.sum(1)

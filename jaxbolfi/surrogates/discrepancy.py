@@ -49,9 +49,7 @@ class DiscrepancyGP:
 
     def __post_init__(self) -> None:
         unit_kernel(self.kernel)
-        if self.threshold is not None and not (
-            np.ndim(self.threshold) == 0 and math.isfinite(self.threshold)
-        ):
+        if self.threshold is not None and not (np.ndim(self.threshold) == 0 and math.isfinite(self.threshold)):
             raise ValueError(f"threshold must be a finite number; got {self.threshold!r}.")
         if self.transform not in (None, *TRANSFORMS):
             raise ValueError(f"transform must be None or one of {list(TRANSFORMS)}; got {self.transform!r}.")
@@ -61,9 +59,7 @@ class DiscrepancyGP:
 
 
 class DiscrepancyFit(Fit):
-    def __init__(
-        self, options: DiscrepancyGP, training: Training, warm: Floats | None, refit: bool = True
-    ) -> None:
+    def __init__(self, options: DiscrepancyGP, training: Training, warm: Floats | None, refit: bool = True) -> None:
         """`warm` is the `memory` of an earlier fit. Without `refit` its transform and hyperparameters are kept."""
         x, values = training.x, training.outputs
         dim, rows = x.shape[1], padded_size(len(x), training.budget)
@@ -73,9 +69,7 @@ class DiscrepancyFit(Fit):
         candidates = [power_transform(name, values[:, 0]) for name in names]
         (self.transform,), guess = choose_transforms(Pilot(x, x), values, [candidates], options.varying_noise)
         self.x, self.used, self.targets = x, np.ones(len(x), bool), self.transform.forward(values)
-        self.labels = (
-            "discrepancy" if self.transform.name == "none" else f"{self.transform.name} of discrepancy",
-        )
+        self.labels = ("discrepancy" if self.transform.name == "none" else f"{self.transform.name} of discrepancy",)
 
         starts = np.repeat(default_starts(self.targets, guess.variances, dim)[:, None], options.restarts, 1)
         starts[:, 1:] += np.random.default_rng([training.seed, len(x)]).normal(0, 0.8, starts[:, 1:].shape)
@@ -91,9 +85,7 @@ class DiscrepancyFit(Fit):
             penalty=options.penalty,
             vary_noise=options.varying_noise,
         )
-        self.regression = Regression(
-            x, self.targets, guess.variances, Frame.unit(dim, options.trend), starts, settings
-        )
+        self.regression = Regression(x, self.targets, guess.variances, Frame.unit(dim, options.trend), starts, settings)
         self.residuals = self.regression.residuals
         self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
         self._set_threshold(options.threshold)

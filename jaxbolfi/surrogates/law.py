@@ -100,9 +100,7 @@ def _departs_from_normal(white: Floats) -> bool:
     count, width = white.shape
     third = np.stack([(white.T * column) @ white for column in white.T]) / count
     terms = width * (width + 1) * (width + 2) / 6
-    skewness = ((count * (third**2).sum() / 6 / terms) ** (1 / 3) - 1 + 2 / (9 * terms)) / np.sqrt(
-        2 / (9 * terms)
-    )
+    skewness = ((count * (third**2).sum() / 6 / terms) ** (1 / 3) - 1 + 2 / (9 * terms)) / np.sqrt(2 / (9 * terms))
     normal = width * (width + 2)
     kurtosis = (((white**2).sum(1) ** 2).mean() - normal) / np.sqrt(8 * normal / count)
     return bool(max(skewness, abs(kurtosis)) > 3.5)
@@ -125,6 +123,4 @@ def _with_mixture(law: NoiseLaw, white: Floats, rows: int, seed: int) -> NoiseLa
     scores = np.logaddexp(np.log1p(-shares), np.log(shares) + gains[:, None]).sum(0)
     if scores.max() < 1:
         return law
-    return law._replace(
-        mixture=mixture_of(np.ones(len(white), bool)), mixture_share=float(shares[scores.argmax()])
-    )
+    return law._replace(mixture=mixture_of(np.ones(len(white), bool)), mixture_share=float(shares[scores.argmax()]))

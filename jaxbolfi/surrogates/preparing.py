@@ -7,7 +7,7 @@ import numpy as np
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.gp.pilot import Pilot, PilotFit
 from jaxbolfi.gp.regression import Frame
-from jaxbolfi.surrogates.correlation import decorrelation
+from jaxbolfi.surrogates.correlation import decorrelation, fit_shears
 
 _FOLDS = 5
 
@@ -61,17 +61,13 @@ def independent_columns(table: Floats) -> tuple[Bools, Floats]:
         else:
             others = standard[:, kept] / np.linalg.norm(standard[:-1, kept], axis=0)
             rests = column[:, None] - others * (column[:-1] @ others[:-1])
-            rest = np.column_stack([column, rests])[
-                :, np.r_[1.0, np.linalg.norm(rests[:-1], axis=0)].argmin()
-            ]
+            rest = np.column_stack([column, rests])[:, np.r_[1.0, np.linalg.norm(rests[:-1], axis=0)].argmin()]
         size = np.linalg.norm(rest[:-1])
         kept[index] = size > 2e-6
         if kept[index] and basis.shape[1] < len(runs) - 10:
             basis = np.column_stack([basis, rest / size])
         elif not kept[index]:
-            departures[index] = (
-                abs(rest[-1]) * np.linalg.norm(standard[:-1, index]) * np.sqrt(len(runs)) / 1e-2
-            )
+            departures[index] = abs(rest[-1]) * np.linalg.norm(standard[:-1, index]) * np.sqrt(len(runs)) / 1e-2
     return kept, departures
 
 
@@ -92,6 +88,16 @@ def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit) -> Outputs:
     return Outputs(np.where(better, mixed, table), chosen, 0.0, better * coefficients)
 
 
+def has_plain_noise(guess: PilotFit, trend: Floats) -> bool:
+    """Whether the noise looks normal and the same everywhere, so that only the means carry information."""
+    standard = guess.residuals / np.sqrt(guess.variances)
+    chance = 2 / np.sqrt(len(standard))
+    varies = np.log(guess.variances).std(0) > 0.1 + 3 * chance
+    mostly_varies = np.log(guess.variances).std(0).mean() > 0.05 + chance
+    heavy = (standard**4).mean(0) > 3.5 + 12 * chance
+    return not (varies.any() or mostly_varies or heavy.any() or fit_shears(standard, trend))
+
+
 def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, most: int) -> Outputs:
     """Keep the directions in which the parameters move the summaries most, relative to the noise.
 
@@ -107,9 +113,7 @@ def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, most: i
     for fold in range(_FOLDS):
         held = np.arange(len(runs)) % _FOLDS == fold
         others = Pilot(pilot.x[~held], frame.inputs(pilot.x[~held])[0])
-        fold_whitening, _, fold_directions = _signal_directions(
-            runs[~held] - centre, others.residuals(runs[~held])
-        )
+        fold_whitening, _, fold_directions = _signal_directions(runs[~held] - centre, others.residuals(runs[~held]))
         projected = (runs - centre) @ fold_whitening.T @ fold_directions[:, :count]
         left, _, right = np.linalg.svd(projected[~held].T @ (white[:-1][~held] @ kept))
         reduced[:-1][held] = projected[held] @ left @ right

@@ -24,10 +24,7 @@ class Region(NamedTuple):
 
     def depth(self, x: Any, xp: ModuleType = np) -> Any:
         """Below 1 inside the region."""
-        return (
-            xp.sqrt(self.cover.squared_radii(x, xp).min(0) / chdtri(self.cover.means.shape[1], 1e-4))
-            / self.reach
-        )
+        return xp.sqrt(self.cover.squared_radii(x, xp).min(0) / chdtri(self.cover.means.shape[1], 1e-4)) / self.reach
 
     def contains(self, x: Any, xp: ModuleType = np) -> Any:
         return self.depth(x, xp) <= 1
@@ -38,9 +35,7 @@ class Region(NamedTuple):
         return self.cover._replace(weights=even).widened(self.reach * (1 + 0.5 / self.cover.means.shape[1]))
 
 
-def with_overlooked_runs(
-    cover: Cover, x: Floats, summaries: Floats, observed: Floats, inside: Bools
-) -> Cover:
+def with_overlooked_runs(cover: Cover, x: Floats, summaries: Floats, observed: Floats, inside: Bools) -> Cover:
     """`cover`, plus a small island at each of up to three runs outside it whose output is close to the observation.
 
     Closeness is in ranks and needs no surrogate, so a mode that an early fit lost can be found again.
@@ -55,6 +50,4 @@ def with_overlooked_runs(
     if not len(close):
         return cover
     root = np.linalg.cholesky(np.einsum("k,kij,klj->il", cover.weights, cover.roots, cover.roots))
-    return cover.joined(
-        Cover(np.full(len(close), 1 / len(close)), x[close], np.stack([root] * len(close))), 0.05
-    )
+    return cover.joined(Cover(np.full(len(close), 1 / len(close)), x[close], np.stack([root] * len(close))), 0.05)

@@ -14,11 +14,11 @@ from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
 from jaxbolfi.surrogates.fit import Fit, Training
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import decorrelate, dequantise, independent_columns, reduce
+from jaxbolfi.surrogates.preparing import decorrelate, dequantise, has_plain_noise, independent_columns, reduce
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
 MOST_OUTPUTS = 32
-"""More summaries than this are reduced."""
+"""More summaries than this are always reduced; fewer, only where that loses nothing."""
 
 
 @dataclass(frozen=True)
@@ -46,25 +46,21 @@ class SummaryFit(Fit):
         self._kept, self._departures = independent_columns(table)
         self._informative = bool(self._kept.any())
         # With no summary that varies here, one column of pure noise stands in, and the likelihood is flat.
-        table = (
-            dequantise(table[:, self._kept], rng) if self._informative else rng.normal(size=(len(table), 1))
-        )
+        table = dequantise(table[:, self._kept], rng) if self._informative else rng.normal(size=(len(table), 1))
         labels = [label for label, kept in zip(training.labels, self._kept, strict=True) if kept] or ["none"]
 
         frame = Frame.around(self.x)
         inputs, trend = frame.inputs(self.x)
         pilot = Pilot(self.x, inputs)
-        self.transforms, guess = choose_transforms(
-            pilot, table[:-1], [summary_candidates(c) for c in table.T]
-        )
+        self.transforms, guess = choose_transforms(pilot, table[:-1], [summary_candidates(c) for c in table.T])
         pairs = list(zip(self.transforms, table.T, strict=True))
         self._log_factor = sum(transform.log_slope(column[-1]) for transform, column in pairs)
         table = np.column_stack([transform.forward(column) for transform, column in pairs])
         self._pilot_misses = (table[-1] - table[:-1] + guess.residuals) / np.sqrt(guess.variances)
 
-        width = (
-            len(training.labels) if len(training.labels) <= MOST_OUTPUTS else min(MOST_OUTPUTS, 2 * dim + 6)
-        )
+        width, directions = len(training.labels), min(MOST_OUTPUTS, 2 * dim + 6)
+        if width > MOST_OUTPUTS or (table.shape[1] > directions and has_plain_noise(guess, trend)):
+            width = directions
         if table.shape[1] > width:
             outputs = reduce(pilot, frame, table, guess.residuals, width)
             labels = [f"direction {index + 1}" for index in range(outputs.table.shape[1])]

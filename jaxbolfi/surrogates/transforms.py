@@ -78,7 +78,5 @@ def choose_transforms(
     scores = fit.scores + [one.log_slope(column).sum() for one, column in tried]
     firsts = np.cumsum([0, *map(len, candidates)])
     scores[firsts[:-1]] += _MARGIN
-    best = [
-        start + int(scores[start:end].argmax()) for start, end in zip(firsts[:-1], firsts[1:], strict=True)
-    ]
+    best = [start + int(scores[start:end].argmax()) for start, end in zip(firsts[:-1], firsts[1:], strict=True)]
     return [tried[index][0] for index in best], PilotFit(*(part[..., best] for part in fit))
