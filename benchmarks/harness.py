@@ -31,9 +31,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 def options(description, rows):
     """A parser with the options that every benchmark takes."""
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=PLATFORMS, default="cpu")
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder with sbibm/ and jla/")
     parser.add_argument("--only", nargs="+", metavar="ROW", help=f"names or patterns of: {', '.join(rows)}")
@@ -126,9 +124,7 @@ def measure(workload, *, peer=None, device="cpu", seed=0, repeats=1, env=None, t
         (folder / "job.json").write_text(json.dumps(job | {"launched": time.time()}, default=os.path.abspath))
         with (folder / "log").open("w") as log:
             command, environment = [python, "-m", "benchmarks.child", folder], environment | (env or {})
-            child = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
-            )
+            child = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0)
         try:
             child.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -27,9 +27,7 @@ def _measure(data, peer, name, runs, seed, observation, draws):
     from benchmarks.problems import load
 
     settings = {"name": name, "data": data, "runs": runs, "draws": draws, "observation": observation}
-    record = harness.measure(
-        WORKLOADS[peer], peer=peer, seed=seed, repeats=0, env=harness.ONE_THREAD, **settings
-    )
+    record = harness.measure(WORKLOADS[peer], peer=peer, seed=seed, repeats=0, env=harness.ONE_THREAD, **settings)
     harness.CACHE.mkdir(exist_ok=True)
     np.save(harness.CACHE / f"{peer}-{name}-{observation}-{runs}-{seed}.npy", record["draws"])
     reference = load(name, data, observation).reference

@@ -149,9 +149,7 @@ def ask(classic, bench):
 def scaling(small, large, bench):
     """Each size is (runs, summaries)."""
     first, second = (
-        bench.show(
-            label := f"{runs} x {k}", bench.ours("infer", label, name="curved", runs=runs, size=(5, k))
-        )
+        bench.show(label := f"{runs} x {k}", bench.ours("infer", label, name="curved", runs=runs, size=(5, k)))
         for runs, k in (small, large)
     )
     bench.ratio("times as long, first call", second["first"], first["first"], at_most=15)
@@ -166,9 +164,7 @@ def twenty_parameters(bench):
 
 def simulation(bench):
     for name, runs in (("gaussian_mean_sd", 10**6), ("two_moons", 10**6), ("lotka_volterra", 10**4)):
-        record = bench.ours(
-            "simulate_against_vmap", name, name=name, runs=runs, data=bench.args.data, repeats=0
-        )
+        record = bench.ours("simulate_against_vmap", name, name=name, runs=runs, data=bench.args.data, repeats=0)
         bench.ratio(f"{name}, over a bare jit(vmap)", record["problem"], record["bare"], at_most=1.2)
 
 
@@ -258,9 +254,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a few small rows, not recorded")
     args = parser.parse_args()
     skipped = harness.chosen(ROWS, args.skip) if args.skip else []
-    rows = [
-        row for row in harness.chosen(ROWS, args.only or (args.quick and QUICK) or None) if row not in skipped
-    ]
+    rows = [row for row in harness.chosen(ROWS, args.only or (args.quick and QUICK) or None) if row not in skipped]
     failed = []
     with tempfile.TemporaryDirectory() as scratch:
         records = harness.Records(f"{scratch if args.quick else args.results}/speed-{args.device}.jsonl")

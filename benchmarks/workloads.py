@@ -184,9 +184,7 @@ def simulate_against_vmap(name, runs, data):
 
     def call(seed):
         key = jax.random.key(seed)
-        ours, theirs = _median_seconds(
-            lambda: problem.simulate(theta, 0), lambda: np.asarray(bare(key, theta))
-        )
+        ours, theirs = _median_seconds(lambda: problem.simulate(theta, 0), lambda: np.asarray(bare(key, theta)))
         return {"problem": ours, "bare": theirs}
 
     return call
@@ -203,9 +201,7 @@ def exact_gp(runs, steps):
 
     def call(seed):
         with jax.enable_x64(True):
-            fit = maximise_likelihood(
-                np.zeros((1, 7)), unit_kernel("squared_exponential"), data, 1.0, steps, 0.0
-            )
+            fit = maximise_likelihood(np.zeros((1, 7)), unit_kernel("squared_exponential"), data, 1.0, steps, 0.0)
             return {"answer": [float(fit.log_marginal_likelihood), *fit.logs.tolist()]}
 
     return call

@@ -52,9 +52,7 @@ def wcdm_moduli(redshifts, omega_m, w):
     weights = np.array([1, *[4, 2] * 7, 4, 1]) / 48
     expansion = 1 + np.outer(redshifts, np.linspace(0, 1, len(weights)))
     omega_m, w = omega_m[:, None, None], w[:, None, None]
-    integral = (
-        (omega_m * expansion**3 + (1 - omega_m) * expansion ** (3 + 3 * w)) ** -0.5 @ weights * redshifts
-    )
+    integral = (omega_m * expansion**3 + (1 - omega_m) * expansion ** (3 + 3 * w)) ** -0.5 @ weights * redshifts
     return 25 + 5 * np.log10(299792.458 / 70 * (1 + redshifts) * integral)
 
 

@@ -93,9 +93,7 @@ def checked_threshold(threshold: float | None, problem: Problem) -> float | None
 
 def require_any(kept: Accepted) -> Accepted:
     if not len(kept.x):
-        raise RuntimeError(
-            "No run was accepted. Raise the threshold or the budget, and check the discrepancy."
-        )
+        raise RuntimeError("No run was accepted. Raise the threshold or the budget, and check the discrepancy.")
     return kept
 
 

@@ -41,9 +41,7 @@ def enough_draws(draws: Floats) -> list[Finding]:
     return [Finding("draws", cause, "Raise the budget.")]
 
 
-def threshold(
-    draws: Floats, x: Floats, summaries: Floats, prior_scales: Floats, chosen_by_user: bool
-) -> list[Finding]:
+def threshold(draws: Floats, x: Floats, summaries: Floats, prior_scales: Floats, chosen_by_user: bool) -> list[Finding]:
     """Is the threshold too wide? `x` is in order of distance; `draws` is `x` adjusted."""
     near, far = np.split(draws, [len(draws) // 4])
     if len(near) < 2:
@@ -51,9 +49,7 @@ def threshold(
     moved = ks_between(near, far)
     left = float(np.median(summaries.std(axis=0) / prior_scales))
     if moved > 0.05 + _KS_NOISE * np.sqrt(1 / len(near) + 1 / len(far)):
-        cause = (
-            f"The posterior depends on the threshold: its nearest quarter is at KS {moved:.2f} from the rest."
-        )
+        cause = f"The posterior depends on the threshold: its nearest quarter is at KS {moved:.2f} from the rest."
     elif left > 0.15:
         cause = f"The accepted runs are loose matches: their summaries keep {left:.0%} of the prior's spread."
     elif (adjustment := ks_between(draws, x)) > 0.15:

@@ -1,5 +1,7 @@
 """Importance sampling from a population of particles (population Monte Carlo; Cappé et al. 2004)."""
 
+from bisect import bisect_left
+
 import numpy as np
 from scipy import special
 
@@ -20,9 +22,13 @@ def resample(rng: np.random.Generator, weights: Floats, count: int) -> np.ndarra
     return np.searchsorted(totals / totals[-1], (np.arange(count) + rng.uniform()) / count)
 
 
-def distinct_share(weights: Floats, count: int) -> float:
-    """The expected share of distinct indices from `resample`."""
-    return float(np.minimum(weights / weights.sum(), 1 / count).sum())
+def supported_draws(weights: Floats) -> int:
+    """The most draws that `resample` can make with 95% of them distinct, on average."""
+    if not len(weights):
+        return 0
+    shares = weights / weights.sum()
+    counts = range(1, 2 * len(weights))
+    return bisect_left(counts, True, key=lambda count: bool(np.minimum(shares, 1 / count).sum() < 0.95))
 
 
 def effective_size(weights: Floats) -> float:
@@ -46,9 +52,7 @@ class Proposal:
         self._factor = np.linalg.cholesky(covariance)
         self.log_size = float(np.log(np.diag(self._factor)).mean())
         self._centres = self._whiten(x[rng.permutation(resample(rng, weights, _CENTRES))])
-        self._widths = np.tile(
-            [1, (4 / (dim + 2) / min(size, _CENTRES / 2)) ** (1 / (dim + 4))], _CENTRES // 2
-        )
+        self._widths = np.tile([1, (4 / (dim + 2) / min(size, _CENTRES / 2)) ** (1 / (dim + 4))], _CENTRES // 2)
         self._centres[1::2] *= np.sqrt(1 - min(self._widths[1], 1) ** 2)
 
     def _whiten(self, x: Floats) -> Floats:
@@ -58,7 +62,7 @@ class Proposal:
     def sample(self, count: int) -> Floats:
         rng, parts, missing = self._rng, [], count
         while missing > 0:
-            size = missing + missing // 8 + 8
+            size = missing + missing // 16 + 8
             chosen = rng.integers(_CENTRES, size=size)
             noise = self._widths[chosen, None] * rng.standard_normal((size, self._prior.dim))
             x = self.mean + (self._centres[chosen] + noise) @ self._factor.T

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from jaxbolfi.problem import Problem, point_of
 from jaxbolfi.progress import progress_bar
 from jaxbolfi.result import Result
 from jaxbolfi.runs import OK, Simulations
-from jaxbolfi.simulators.host import HostSimulator
 from jaxbolfi.study import SimulationError
 
 MOST_DRAWS = 10**6
@@ -82,11 +82,11 @@ class Runner:
         self.failed += int(np.isnan(summaries[:, 0]).sum())
         self._bar.update(len(summaries) * self.problem.averaged)
         if self.failed == self.used:
-            first, simulator = point_of(theta, 0), self.problem.simulator
-            cause = simulator.attempt(0, first)[2] if isinstance(simulator, HostSimulator) else None
-            raise SimulationError(
-                f"The first {self.used} runs all failed. At {first}: {cause or 'NaN or inf'}"
-            )
+            first, cause = point_of(theta, 0), None
+            if self.problem.compiled is None and self.left:  # One more run, for its message.
+                with closing(self.problem.runner()) as run:
+                    cause = run([0], first)[2]
+            raise SimulationError(f"The first {self.used} runs all failed. At {first}: {cause or 'NaN or inf'}")
         return theta, summaries
 
     def result(
@@ -115,6 +115,4 @@ class Runner:
         samples = self.prior.to_theta(self.rng.permutation(draws))
         diagnostics = Diagnostics(tuple(findings), {"runs": used, "failed": self.failed})
         diagnostics.warn_if_unreliable()
-        return Result.from_draws(
-            problem, samples, runs, diagnostics, f"{method} ({used:,} runs in all)", threshold
-        )
+        return Result.from_draws(problem, samples, runs, diagnostics, f"{method} ({used:,} runs in all)", threshold)

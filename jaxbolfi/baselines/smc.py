@@ -7,13 +7,12 @@ import numpy as np
 from jaxbolfi.arrays import Floats
 from jaxbolfi.baselines import accepting, checks
 from jaxbolfi.baselines.accepting import Accepted, Nearest
-from jaxbolfi.baselines.proposal import Proposal, distinct_share, prior_draws, resample
+from jaxbolfi.baselines.proposal import Proposal, prior_draws, resample, supported_draws
 from jaxbolfi.baselines.runner import Runner
 from jaxbolfi.problem import Problem
 from jaxbolfi.result import Result
 
 _MOST_ROUNDS = 12
-_DISTINCT = 0.95
 _SPARE = 16  # Candidates kept for each draw: uneven weights need several.
 
 
@@ -77,18 +76,18 @@ def _adapt(runner: Runner) -> tuple[Proposal, Floats]:
 def _least_threshold(runner: Runner, proposal: Proposal, draws: int) -> tuple[Accepted, Floats]:
     kept = accepting.require_any(Nearest(runner, _SPARE * draws).run(proposal.draws, runner.left))
     weights = np.exp(proposal.log_weights(kept.x[:draws]))
-    while distinct_share(weights, draws) < _DISTINCT and len(weights) < len(kept.x):
+    while supported_draws(weights) < draws and len(weights) < len(kept.x):
         more = kept.x[len(weights) : len(weights) + len(weights) // 10 + 1]
         weights = np.concatenate([weights, np.exp(proposal.log_weights(more))])
     return kept.take(slice(len(weights))), weights
 
 
-def _fixed_threshold(
-    runner: Runner, proposal: Proposal, draws: int, threshold: float
-) -> tuple[Accepted, Floats]:
-    parts, weights = [], np.empty(0)
-    while runner.left and (not len(weights) or distinct_share(weights, draws) < _DISTINCT):
-        points = min(runner.left, runner.chunk, max(draws, runner.used // 4))
+def _fixed_threshold(runner: Runner, proposal: Proposal, draws: int, threshold: float) -> tuple[Accepted, Floats]:
+    parts, weights, start = [], np.empty(0), runner.used
+    while runner.left and (reached := supported_draws(weights)) < draws:
+        # Enough to finish at the rate so far, which is trusted to at most eight times the runs behind it.
+        spent = runner.used - start
+        points = min(runner.left, draws + int(spent * min(draws / max(reached, 1) - 1, 8)))
         parts.append(Nearest(runner, points, threshold).run(proposal.draws, points))
         weights = np.concatenate([weights, np.exp(proposal.log_weights(parts[-1].x))])
     kept = accepting.require_any(Accepted(*map(np.concatenate, zip(*parts, strict=True))))

@@ -10,7 +10,7 @@ from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, numerics
 from jaxbolfi.baselines import checks
 from jaxbolfi.baselines.accepting import spreads
-from jaxbolfi.baselines.proposal import Proposal, distinct_share, effective_size, prior_draws, resample
+from jaxbolfi.baselines.proposal import Proposal, effective_size, prior_draws, resample, supported_draws
 from jaxbolfi.baselines.runner import MOST_DRAWS, Runner
 from jaxbolfi.problem import Problem
 from jaxbolfi.result import Result
@@ -58,9 +58,7 @@ def fit_gaussians(gaps: Floats) -> GaussianFits:
     diagonal = np.einsum("pii->pi", scatter)
     diagonal += _RIDGE * (diagonal + gaps.shape[1])
     distance = (mean * np.linalg.solve(scatter, mean[..., None])[..., 0]).sum(axis=1)
-    return GaussianFits(
-        np.where(count[:, 0] > size + 3, count[:, 0], 0), np.linalg.slogdet(scatter)[1], distance, size
-    )
+    return GaussianFits(np.where(count[:, 0] > size + 3, count[:, 0], 0), np.linalg.slogdet(scatter)[1], distance, size)
 
 
 class _Estimator:
@@ -128,8 +126,7 @@ def synthetic_likelihood(
         if np.isneginf(log_likelihood).all():  # The checks below report an observation that is this far off.
             log_likelihood = fits.log_plug_in()
         weights = special.softmax(proposal.log_weights(x) + log_likelihood)
-        if draws is None:
-            draws = next((n for n in range(4000, 200, -100) if distinct_share(weights, n) >= 0.95), 200)
+        draws = draws or min(4000, max(200, supported_draws(weights)))
         probes = x[resample(runner.rng, weights, checked)]
         runs = np.concatenate(list(estimator.runs(probes)))
     x = x[resample(runner.rng, weights, draws)]

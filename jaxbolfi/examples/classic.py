@@ -35,9 +35,7 @@ def _mean_of_ten(key: Array, theta: Theta) -> Array:
     return theta["mu"] + jax.random.normal(key, (10,)).mean()
 
 
-def gaussian_mean(
-    observed: float = OBSERVED_MEAN, *, averaged: int = 1, discrepancy: Discrepancy = None
-) -> Problem:
+def gaussian_mean(observed: float = OBSERVED_MEAN, *, averaged: int = 1, discrepancy: Discrepancy = None) -> Problem:
     """The mean of ten draws from N(μ, 1), with μ ~ U(−2, 4). The posterior is N(observed, 1/10).
 
     `averaged` runs are averaged at each point. That changes the target to N(observed, 1/(10·averaged)).

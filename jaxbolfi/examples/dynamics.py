@@ -12,9 +12,7 @@ import numpy as np
 from jax import Array
 
 
-def runge_kutta(
-    rate: Callable[[Array], Array], start: Array, spacing: float, times: int, steps: int
-) -> Array:
+def runge_kutta(rate: Callable[[Array], Array], start: Array, spacing: float, times: int, steps: int) -> Array:
     """y(0), y(spacing), … of y′ = rate(y), `times` in all, by `steps` classical RK4 steps between each."""
     h = spacing / steps
 
@@ -31,9 +29,7 @@ def runge_kutta(
     return jax.lax.scan(advance, start, length=times)[1]
 
 
-def infected_share(
-    beta: Array, gamma: Array, population: int, spacing: float, times: int, steps: int
-) -> Array:
+def infected_share(beta: Array, gamma: Array, population: int, spacing: float, times: int, steps: int) -> Array:
     """I/N under S′ = −βSI/N, I′ = βSI/N − γI, from one infected person."""
 
     def rate(log_shares: Array) -> Array:

@@ -58,9 +58,7 @@ def _add_wide_or_narrow_noise(key: Array, theta: Theta) -> Array:
 
 def gaussian_mixture(observed: ArrayLike, *, discrepancy: Discrepancy = None) -> Problem:
     """N(θ, I) or N(θ, 0.01 I) at even odds, with θ ~ U(−10, 10)²."""
-    return Problem(
-        prior=_box(10.0, 2), simulator=_add_wide_or_narrow_noise, observed=observed, discrepancy=discrepancy
-    )
+    return Problem(prior=_box(10.0, 2), simulator=_add_wide_or_narrow_noise, observed=observed, discrepancy=discrepancy)
 
 
 def bernoulli_glm(
@@ -69,9 +67,7 @@ def bernoulli_glm(
     """Xᵀy for y ~ Bernoulli(logistic(Xθ)), with X the `design` and θ ~ N(0, `prior_precision`⁻¹)."""
     matrix, precision = np.array(design, float), np.asarray(prior_precision, float)
     if matrix.ndim != 2 or precision.shape != (matrix.shape[1],) * 2:
-        raise ValueError(
-            f"A design of shape {matrix.shape} does not fit a prior_precision of shape {precision.shape}."
-        )
+        raise ValueError(f"A design of shape {matrix.shape} does not fit a prior_precision of shape {precision.shape}.")
 
     def simulator(key: Array, theta: Theta) -> Array:
         x = jnp.array(matrix)
@@ -117,9 +113,7 @@ def _four_correlated_pairs(key: Array, theta: Theta) -> Array:
 
 def slcp(observed: ArrayLike, *, discrepancy: Discrepancy = None) -> Problem:
     """Four bivariate normal draws: mean (θ₁, θ₂), sds θ₃² and θ₄², correlation tanh θ₅. Four modes."""
-    return Problem(
-        prior=_box(3.0, 5), simulator=_four_correlated_pairs, observed=observed, discrepancy=discrepancy
-    )
+    return Problem(prior=_box(3.0, 5), simulator=_four_correlated_pairs, observed=observed, discrepancy=discrepancy)
 
 
 def _noisy_populations(key: Array, theta: Theta) -> Array:
