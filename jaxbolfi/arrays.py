@@ -34,7 +34,7 @@ def padded_size(rows: int, most: int | None = None) -> int:
     doubled = max(64, 1 << (rows - 1).bit_length())
     if most is None or most < rows:
         return doubled
-    step = max(32, 1 << (most.bit_length() - 3))
+    step = 1 << max(5, most.bit_length() - 3)
     return min(-(-most // step) * step, max(doubled, 1024))
 
 

@@ -15,10 +15,11 @@ _FOLDS = 5
 class Outputs(NamedTuple):
     table: Floats
     guess: PilotFit
-    log_factor: float
-    """Added to the log density of these outputs, it gives that of the outputs that they were made from."""
     coefficients: Floats
     """How many were fitted to make each column."""
+    log_factor: float = 0.0
+    """Added to the log density of these outputs, it gives that of the outputs that they were made from."""
+    log_factor_variance: float = 0.0
 
 
 def dequantise(table: Floats, rng: np.random.Generator) -> Floats:
@@ -85,7 +86,7 @@ def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit) -> Outputs:
     refit = pilot.fit(mixed[:-1])
     better = (gains > 5) & (refit.scores - guess.scores > 0.8 * gains)
     chosen = PilotFit(*(np.where(better, new, old) for new, old in zip(refit, guess, strict=True)))
-    return Outputs(np.where(better, mixed, table), chosen, 0.0, better * coefficients)
+    return Outputs(np.where(better, mixed, table), chosen, better * coefficients)
 
 
 def has_plain_noise(guess: PilotFit, trend: Floats) -> bool:
@@ -106,27 +107,29 @@ def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, most: i
     """
     runs, dim = table[:-1], pilot.x.shape[1]
     centre = runs.mean(0)
-    whitening, strengths, directions = _signal_directions(runs - centre, residuals)
+    whitening, strengths, directions, fitted = _signal_directions(runs - centre, residuals)
     count = int(np.clip(np.sum(strengths > 2 * abs(strengths[-1]) + 0.05), min(dim, most), most))
     kept, white = directions[:, :count], (table - centre) @ whitening.T
     reduced = white @ kept
     for fold in range(_FOLDS):
         held = np.arange(len(runs)) % _FOLDS == fold
         others = Pilot(pilot.x[~held], frame.inputs(pilot.x[~held])[0])
-        fold_whitening, _, fold_directions = _signal_directions(runs[~held] - centre, others.residuals(runs[~held]))
+        fold_whitening, _, fold_directions, _ = _signal_directions(runs[~held] - centre, others.residuals(runs[~held]))
         projected = (runs - centre) @ fold_whitening.T @ fold_directions[:, :count]
         left, _, right = np.linalg.svd(projected[~held].T @ (white[:-1][~held] @ kept))
         reduced[:-1][held] = projected[held] @ left @ right
     rest = white[-1] @ directions[:, count:]
     log_factor = np.log(whitening.diagonal()).sum() - 0.5 * (rest @ rest + len(rest) * np.log(2 * np.pi))
-    return Outputs(reduced, pilot.fit(reduced[:-1]), float(log_factor), np.zeros(count))
+    # Each fitted mean, slope and regression coefficient adds about 1/n, and each variance (e² - 1)² / 2n.
+    variance = ((1 + count) * rest @ rest + fitted + ((rest**2 - 1) ** 2).sum() / 2) / len(runs)
+    return Outputs(reduced, pilot.fit(reduced[:-1]), np.zeros(count), float(log_factor), float(variance))
 
 
-def _signal_directions(runs: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats]:
-    """The noise's whitening matrix, and the eigenvalues and vectors of the whitened signal, largest first."""
+def _signal_directions(runs: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats, float]:
+    """The noise's whitening matrix; the whitened signal's eigenvalues and vectors, largest first; coefficients used."""
     matrix, coefficients = decorrelation(residuals)
     optimism = np.maximum(1 - coefficients / len(runs), 0.3)
     whitening = matrix * (optimism / (residuals @ matrix.T).std(0))[:, None]
     signal = whitening @ ((runs - residuals).T @ runs / len(runs)) @ whitening.T
     strengths, directions = np.linalg.eigh((signal + signal.T) / 2)
-    return whitening, strengths[::-1], directions[:, ::-1]
+    return whitening, strengths[::-1], directions[:, ::-1], coefficients.sum()

@@ -66,7 +66,7 @@ class SummaryFit(Fit):
             labels = [f"direction {index + 1}" for index in range(outputs.table.shape[1])]
         else:
             outputs = decorrelate(pilot, table, guess)
-        self._log_factor += outputs.log_factor
+        self._log_factor, self._factor_variance = self._log_factor + outputs.log_factor, outputs.log_factor_variance
         self.targets, self.observed, self.labels = outputs.table[:-1], outputs.table[-1], tuple(labels)
 
         noise, rows = outputs.guess.variances, padded_size(len(self.x), training.budget)
@@ -105,7 +105,7 @@ class SummaryFit(Fit):
         squares = (self.observed - mean) ** 2 / (model + noise)
         from_means = (squares * model / (model + noise)).mean(0)
         from_noise = ((squares - 1) ** 2).mean(0) * self.regression.noise_freedom / (2 * len(self.x))
-        return float(from_means.sum() + from_noise.sum())
+        return float(from_means.sum() + from_noise.sum()) + self._factor_variance
 
     @cached_property
     def unmatched(self) -> dict[str, float]:

@@ -45,7 +45,8 @@ WIDE, EXACT = {"a": dist.Uniform(-2, 4)}, stats.norm(1.5, 0.3)
 def test_a_normal_mean_and_its_evidence(sampler):
     result = infer(WIDE, noisy, 1.5, sampler=sampler)
     assert ks(result.samples["a"], EXACT) < KS
-    assert result.log_evidence == pytest.approx(-np.log(6), abs=0.1)
+    assert result.log_evidence == pytest.approx(-np.log(6), abs=3.5 * result.log_evidence_error)
+    assert result.log_evidence_error == pytest.approx((2 * BUDGET) ** -0.5, rel=0.7)
 
 
 def test_parameters_in_very_different_units():
