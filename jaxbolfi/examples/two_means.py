@@ -24,9 +24,7 @@ def data(size: int = 200, seed: int = 0) -> Floats:
 
 def fit(points: Floats, seed: int = 0, **options: Any) -> MixtureResult:
     prior = dist.Normal(PRIOR_MEAN, PRIOR_SCALE)
-    return fit_mixture(
-        points, components=2, scales=SCALES, weights=WEIGHTS, mean_prior=prior, seed=seed, **options
-    )
+    return fit_mixture(points, components=2, scales=SCALES, weights=WEIGHTS, mean_prior=prior, seed=seed, **options)
 
 
 def prior_draws(chains: int, seed: int = 0) -> Floats:
@@ -39,9 +37,7 @@ def exact_posterior(points: Floats, size: int = 401) -> tuple[Floats, Floats]:
     log_prior = -(((grid - PRIOR_MEAN) / PRIOR_SCALE) ** 2) / 2
     log_posterior = log_prior[:, None] + log_prior
     for x in points:
-        first, second = (
-            w / s * np.exp(-(((x - grid) / s) ** 2) / 2) for w, s in zip(WEIGHTS, SCALES, strict=True)
-        )
+        first, second = (w / s * np.exp(-(((x - grid) / s) ** 2) / 2) for w, s in zip(WEIGHTS, SCALES, strict=True))
         log_posterior += np.log(first[:, None] + second)
     joint = np.exp(log_posterior - log_posterior.max())
     return grid, np.stack([joint.sum(axis=1), joint.sum(axis=0)]) / np.trapezoid(joint.sum(axis=1), grid)
@@ -59,9 +55,7 @@ def main(output_dir: str | PathLike[str]) -> None:
     for k, (density, histogram) in enumerate(zip(densities, figure.axes[3::2], strict=True)):
         mean = np.trapezoid(grid * density, grid)
         variance = np.trapezoid((grid - mean) ** 2 * density, grid)
-        print(
-            f"Exact means[{k}]: mean {mean:.3f}, mode {grid[density.argmax()]:.2f}, variance {variance:.3g}"
-        )
+        print(f"Exact means[{k}]: mean {mean:.3f}, mode {grid[density.argmax()]:.2f}, variance {variance:.3g}")
         histogram.plot(grid, density, color="black", label="exact")
         histogram.legend(fontsize="small")
     path = Path(output_dir) / "two_means.png"

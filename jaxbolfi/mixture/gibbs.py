@@ -33,9 +33,7 @@ def draw_log_weights(noise: Noise, concentration: Array, counts: Array) -> Array
     return logs - jnp.log(jnp.exp(logs).sum())
 
 
-def draw_whiteners(
-    noise: Noise, prior: CovariancePrior, spread: Array, counts: Array, scatters: Array
-) -> Array:
+def draw_whiteners(noise: Noise, prior: CovariancePrior, spread: Array, counts: Array, scatters: Array) -> Array:
     """Σ ~ InverseWishart(ν + n, 2 diag(β + ε) + Σᵢ (xᵢ − μ)(xᵢ − μ)ᵀ), by Bartlett's decomposition.
 
     TᵀT is a standard Wishart draw if T is lower triangular with normal entries and Tⱼⱼ² ~ χ²(ν + n − d + j).

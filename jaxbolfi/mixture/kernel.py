@@ -37,7 +37,7 @@ def step(
 def build_kernel(
     model: Model, points: Points, *, proposals: int = 2, keep_labels: bool = False
 ) -> Callable[[Array, State], tuple[State, Info]]:
-    """The pure kernel `(key, state) -> (state, info)`, in the caller's precision. No proposals is plain Gibbs."""
+    """The pure kernel `(key, state) -> (state, info)`, in the caller's precision; see `step`."""
     model, points = jax.tree.map(jnp.array, (model, points))
     return functools.partial(step, model, points, proposals=proposals, keep_labels=keep_labels)
 

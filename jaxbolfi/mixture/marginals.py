@@ -4,7 +4,7 @@ import numpy as np
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
-    """The larger of the bulk and folded split R-hat, and the bulk effective sample size (Vehtari et al. 2021).
+    """Rank-normalised split R-hat and bulk effective sample size (Vehtari et al. 2021).
 
     Both are NaN for fewer than four draws a chain, and for a constant.
     """
@@ -49,7 +49,7 @@ def _ess(chains: np.ndarray) -> float:
 
 
 def marginal_mode(draws: np.ndarray) -> float:
-    """The peak of a binned Gaussian kernel density estimate, with the n^(−1/7) bandwidth that suits a mode."""
+    """The peak of a binned kernel density estimate, with the n^(−1/7) bandwidth that suits a mode."""
     low, lower, upper, high = np.quantile(draws, [0.001, 0.25, 0.75, 0.999])
     bandwidth = (upper - lower) / 1.349 * draws.size ** (-1 / 7)
     if bandwidth <= 1e-14 * abs(upper):

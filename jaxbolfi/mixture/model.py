@@ -42,7 +42,7 @@ class CovariancePrior:
 
 
 class Model(NamedTuple):
-    """The priors. Weights and covariances each have either a prior or known values, and None for the other."""
+    """The priors. Weights and covariances each have a prior or known values, and None for the other."""
 
     mean_centre: Array  # (K, d)
     mean_scale: Array  # (K, d)
@@ -87,11 +87,11 @@ def make_model(
 ) -> Model:
     """A model for `data`, with `weights` (K,) and `covariances` (K, d, d) known where given.
 
-    `mean_prior` is a centre and a standard deviation, each broadcast to (K, d). `variance_prior` is the (a, b)
-    that makes each variance InverseGamma(a, b), in place of the hierarchy. With R a column's range, the
-    defaults are ν = d + 3, β ~ Gamma(0.2, 10 / R²), and for ε the variance of rounding to the column's resolution.
-    The default μ ~ N(midrange, (R / 2)²) has all the data within one standard deviation: a wider prior
-    rewards leaving a component empty.
+    `mean_prior` is a centre and a standard deviation, each broadcast to (K, d). `variance_prior` is the
+    (a, b) that makes each variance InverseGamma(a, b), in place of the hierarchy. With R a column's range,
+    the defaults are ν = d + 3, β ~ Gamma(0.2, 10 / R²), and for ε the variance of rounding to the column's
+    resolution. The default μ ~ N(midrange, (R / 2)²) has all the data within one standard deviation: a wider
+    prior rewards leaving a component empty.
     """
     data = as_rows(data)
     dimension, width = data.shape[1], extent(data)

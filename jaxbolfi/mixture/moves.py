@@ -111,9 +111,7 @@ def _relocate(model: Model, points: Points, noise: Noise, state: State, k: Array
         log_taker = _log_neighbours(state, k, old.mean)
         taker = jnp.argmax(log_taker + gumbels[0])
         log_pair = jnp.logaddexp(state.log_weights[k], state.log_weights[taker])
-        old = old._replace(
-            log_share=state.log_weights[k] - log_pair, log_rest=state.log_weights[taker] - log_pair
-        )
+        old = old._replace(log_share=state.log_weights[k] - log_pair, log_rest=state.log_weights[taker] - log_pair)
         merged = _pool(model, state, taker, old, matched, 1)
 
         log_giver = _log_neighbours(merged, k, new.mean)
@@ -136,13 +134,11 @@ def _put(rows: Array, k: Array, row: Array) -> Array:
 
 
 def _place(state: State, k: Array, piece: _Piece) -> State:
-    return state._replace(
-        means=_put(state.means, k, piece.mean), whiteners=_put(state.whiteners, k, piece.whitener)
-    )
+    return state._replace(means=_put(state.means, k, piece.mean), whiteners=_put(state.whiteners, k, piece.whitener))
 
 
 def _draw_piece(model: Model, points: Points, noise: Noise, state: State, k: Array) -> _Piece:
-    """With even odds, μ from its prior and f ~ Beta(α, 1), or μ near an anchor and f uniform. Σ from its prior."""
+    """Σ from its prior; then μ from its prior with f ~ Beta(α, 1), or μ near an anchor with f uniform."""
     dimension, anchors = points.anchors.shape
     whitening = state.whiteners[k]
     if prior := _own_covariances(model):

@@ -36,7 +36,7 @@ def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
 
 
 class Noise:
-    """Independent draws from one key. Make it inside the function being traced: each call takes a new stream."""
+    """Independent draws from one key. Make it inside the traced function: each call takes a new stream."""
 
     def __init__(self, key: Array, dtype: DTypeLike) -> None:
         self._key = jax.random.key_data(key)[:2]
@@ -44,7 +44,7 @@ class Noise:
         self._streams = itertools.count(1)
 
     def uniform_at(self, counters: Array, dtype: DTypeLike) -> Array:
-        """One draw from the open interval (0, 1) for each counter; distinct counters give independent draws."""
+        """A draw from the open interval (0, 1) for each counter. Distinct counters are independent."""
         counters = counters.astype(jnp.uint32)
         left, right = threefry(self._key, jnp.full_like(counters, next(self._streams)), counters)
         if dtype == jnp.float32:

@@ -17,6 +17,7 @@ from jaxbolfi.mixture.model import State, as_rows
 from jaxbolfi.mixture.noise import Noise
 
 _ANCHORS = 64
+_MOST_WRITTEN_OUT = 16
 
 
 class Points(NamedTuple):
@@ -52,27 +53,29 @@ def log_joints(state: State, columns: Array) -> Array:
     dimension = len(columns)
     whitened = product(state.whiteners, columns - state.means[:, :, None])
     squares = sum(whitened[:, j] ** 2 for j in range(dimension))
-    heights = state.log_weights + log_determinant(state.whiteners) - dimension / 2 * math.log(2 * math.pi)
-    return heights[:, None] - squares / 2
+    return _log_heights(state)[:, None] - squares / 2
+
+
+def _log_heights(state: State) -> Array:
+    return state.log_weights + log_determinant(state.whiteners) - state.means.shape[1] / 2 * math.log(2 * math.pi)
 
 
 def log_likelihood(points: Points, state: State) -> Array:
     """Σᵢ log Σₖ wₖ N(xᵢ; μₖ, Σₖ): the likelihood with the labels summed out."""
 
     def of_block(block: Array, indices: Array) -> tuple[Array, None]:
-        peak, running = _running_totals(log_joints(state, block), block.dtype)
+        peak, running = _running_totals(state, block)
         return _total(jnp.where(indices < points.size, peak + jnp.log(running[-1]), 0)), None
 
     return _sum_over_blocks(of_block, points)[0]
 
 
 def draw_labels(noise: Noise, points: Points, state: State) -> tuple[Tally, Array]:
-    """Draw each label with P(zᵢ = k) ∝ wₖ N(xᵢ; μₖ, Σₖ). The labels come padded, and cost nothing if unused."""
+    """Draw each label with P(zᵢ = k) ∝ wₖ N(xᵢ; μₖ, Σₖ). The labels come padded."""
     components = len(state.means)
 
     def of_block(block: Array, indices: Array) -> tuple[Tally, Array]:
-        # Only probabilities relative to the largest are single precision; log densities keep the data's.
-        _, running = _running_totals(log_joints(state, block), jnp.float32)
+        _, running = _running_totals(state, block)
         target = noise.uniform_at(indices, jnp.float32) * running[-1]
         labels = sum(((target > total).astype(jnp.float32) for total in running[:-1]), jnp.zeros_like(target))
         # XLA would redo all of the above for each statistic, but it never repeats a square root.
@@ -87,11 +90,21 @@ def draw_labels(noise: Noise, points: Points, state: State) -> tuple[Tally, Arra
     return tally, labels.reshape(-1)
 
 
-def _running_totals(logs: Array, dtype: Any) -> tuple[Array, list[Array]]:
-    """The largest row of `logs`, and the running sums of exp(row − largest), written out so that they fuse."""
-    rows = [logs[k] for k in range(len(logs))]
+def _running_totals(state: State, block: Array) -> tuple[Array, list[Array]]:
+    """Each point's largest log joint, and the running sums over components of exp(log joint − largest).
+
+    The sums lie between 0 and K, so single precision gives each point's likelihood to 10⁻⁷.
+    """
+    components = len(state.means)
+    if len(block) == 1 and components <= _MOST_WRITTEN_OUT:
+        # Scalars times a row vectorise on a CPU; rows sliced from a fused matrix do not.
+        heights = _log_heights(state)
+        whitened = [state.whiteners[k, 0, 0] * (block[0] - state.means[k, 0]) for k in range(components)]
+        rows = [heights[k] - whitened[k] ** 2 / 2 for k in range(components)]
+    else:
+        rows = list(log_joints(state, block))
     peak = functools.reduce(jnp.maximum, rows)
-    return peak, list(itertools.accumulate(jnp.exp((row - peak).astype(dtype)) for row in rows))
+    return peak, list(itertools.accumulate(jnp.exp((row - peak).astype(jnp.float32)) for row in rows))
 
 
 def _sum_over_blocks(of_block: Callable[[Array, Array], tuple[Any, Any]], points: Points) -> tuple[Any, Any]:
@@ -113,9 +126,7 @@ def _sum_over_blocks(of_block: Callable[[Array, Array], tuple[Any, Any]], points
 
 def _total(terms: Array) -> Array:
     """Sum the last axis. A CPU does that fastest as a product with ones; elsewhere a reduction fuses."""
-    return lax.platform_dependent(
-        terms, cpu=lambda a: a @ jnp.ones(a.shape[-1], a.dtype), default=lambda a: a.sum(-1)
-    )
+    return lax.platform_dependent(terms, cpu=lambda a: a @ jnp.ones(a.shape[-1], a.dtype), default=lambda a: a.sum(-1))
 
 
 def _scatter(residuals: Array) -> Array:

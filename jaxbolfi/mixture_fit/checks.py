@@ -11,7 +11,7 @@ _FEWEST_IN_A_GROUP = 5
 
 
 def chain_findings(convergence: Mapping[str, tuple[float, float]], draws: int) -> Iterator[Finding]:
-    """From each quantity's R-hat and effective sample size. The milder limits are Vehtari et al.'s (2021)."""
+    """From each R-hat and effective sample size. Vehtari et al. (2021) ask for 1.01 and 400."""
     if draws < 4:
         yield Finding("draws", f"A chain of {draws} draws is too short to check.", "Raise draws.")
     if not convergence:
@@ -51,13 +51,10 @@ def data_findings(data: Floats, names: Sequence[str], covariances: Floats | None
         yield from _ties(ordered, name, None if covariances is None else np.sqrt(covariances[:, j, j]))
     if covariances is not None and len(names) > 1:
         scales = np.sqrt(covariances.diagonal(0, 1, 2))
-        if (
-            np.mean(np.linalg.eigvalsh(covariances / scales[:, None] / scales[..., None])[:, 0] < 1e-10)
-            > 0.01
-        ):
+        if np.mean(np.linalg.eigvalsh(covariances / scales[:, None] / scales[..., None])[:, 0] < 1e-10) > 0.01:
             yield Finding(
                 "collinear",
-                "Within a component one column is a linear function of the others, so its covariance is singular.",
+                "A component's covariance is singular: one column is a linear function of the others.",
                 "Drop the redundant column.",
             )
 
@@ -72,8 +69,8 @@ def _outliers(ordered: Floats, name: str) -> Iterator[Finding]:
         farthest = ordered[0] if low - ordered[0] > ordered[-1] - high else ordered[-1]
         yield Finding(
             "outlier",
-            f"{name} has {count} outlier{'s' * (count > 1)}, out to {farthest:.6g}, while the bulk lies between "
-            f"{low:.6g} and {high:.6g}. Under a Gaussian model they take a component or drag one away.",
+            f"{name} has {count} outlier{'s' * (count > 1)}, out to {farthest:.10g}, while the bulk lies "
+            f"between {low:.10g} and {high:.10g}. An outlier takes a component, or drags one away.",
             "Check those values; remove them, or allow an extra component for them.",
             serious=count < _FEWEST_IN_A_GROUP,
         )
@@ -88,7 +85,7 @@ def _ties(ordered: Floats, name: str, scales: Floats | None) -> Iterator[Finding
     value, most = ordered[starts[repeats.argmax()]], repeats.max()
     cause = (
         f"{name} has many tied values: {len(starts)} distinct among {len(ordered)}, "
-        f"with {value:.6g} repeated {most} times."
+        f"with {value:.10g} repeated {most} times."
     )
     advice = "Add noise as wide as the rounding, or model the repeated value separately."
     gaps = np.diff(ordered[starts])

@@ -9,9 +9,9 @@ from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, fetch, numerics, pad
 from jaxbolfi.compiling import kernel
 from jaxbolfi.mixture.kernel import Info, advance
-from jaxbolfi.mixture.model import Model, State, extent
-from jaxbolfi.mixture.points import make_points
-from jaxbolfi.mixture.start import initial_state, spread_out_means
+from jaxbolfi.mixture.model import Model, State
+from jaxbolfi.mixture.points import log_likelihood, make_points
+from jaxbolfi.mixture.start import initial_state, residual_scales, spread_out_means
 from jaxbolfi.mixture_fit.inputs import as_data, as_model, as_starts
 from jaxbolfi.mixture_fit.result import MixtureResult
 from jaxbolfi.progress import progress_bar
@@ -19,12 +19,15 @@ from jaxbolfi.progress import progress_bar
 MOST_COMPONENTS = 100
 MOST_STORED = 2**28  # numbers in the trace: 2 GB of float64
 
-_SEARCH_SWEEPS = 40  # these try many moves each, to find the main mode
+_SETTLING_SWEEPS = 8  # no moves yet: while the scales are far off, any merger looks good
+_SEARCH_SWEEPS = 45  # up to here, many moves in each sweep, to find the main mode
 _MOVE_PERIOD = 20  # later, only one sweep in so many tries any
-_SUBSAMPLE = 2048
-_LARGE = 2**14  # with more points, the search runs beforehand on a subsample
+_SEARCHES = 3
+_LARGE, _SUBSAMPLE = 4096, 2048  # with more points than the first, the search uses the second
 
-_advance = kernel(advance, static_argnames="keep_labels")
+# The pass over the points is pure arithmetic, and gains from AVX-512 where a CPU has it.
+_advance = kernel(advance, static_argnames="keep_labels", compiler_options={"xla_cpu_prefer_vector_width": 512})
+_log_likelihoods = kernel(jax.vmap(jax.vmap(log_likelihood, (None, 0)), (None, 0)))
 
 
 def fit_mixture(
@@ -46,7 +49,7 @@ def fit_mixture(
     keep_labels: bool = False,
     progress: bool | None = None,
 ) -> MixtureResult:
-    """The posterior of a Gaussian mixture, by Gibbs sampling. What is given is known; what is None is inferred.
+    """A Gaussian mixture's posterior by Gibbs sampling. What is given is known; what is None is inferred.
 
     Args:
         data: shape (points,) or (points, columns).
@@ -55,10 +58,10 @@ def fit_mixture(
         weights: shape (K,), summing to one.
         mean_prior: a `dist.Normal`. By default all the data lie within one of its standard deviations.
         warmup, draws: sweeps dropped and kept, in each chain.
-        init: starting means, one row a chain. By default, points spread over the data.
+        init: starting means, one row a chain. By default, the best of three short searches.
         covariances: in place of `scales`, shape (K, columns, columns) or one matrix for all.
         shared_scale: infer one scale or covariance for all components.
-        concentration: of the Dirichlet prior on the weights, by default 1. About 0.01 empties spare components.
+        concentration: of the weights' Dirichlet prior, by default 1. About 0.01 empties spare components.
         variance_prior: a `dist.InverseGamma` for each variance, in place of the hierarchical default.
         keep_labels: store every point's component in every draw.
         progress: show a bar; by default only in a terminal or a notebook.
@@ -89,18 +92,17 @@ def fit_mixture(
     )
 
     sample = _subsample(rng, points)
-    if starts is None:
-        starts = spread_out_means(rng, sample, components, chains)
-    states = initial_state(model, starts, extent(sample) / (4 * components))
-    searching = np.full(_SEARCH_SWEEPS, 2 * components, np.int32)
     proposals = np.zeros(warmup + draws, np.int32)
     proposals[_MOVE_PERIOD - 1 :: _MOVE_PERIOD] = max(2, components - 1)
     with numerics():
-        if size > _LARGE:
-            trace, _ = _run(model, sample, rng, states, searching, _SEARCH_SWEEPS - 1, False, False)
-            states = State(*(leaf[:, 0] for leaf in trace))
+        if starts is None:
+            attempts = [spread_out_means(rng, sample, components, chains) for _ in range(_SEARCHES)]
+            states = _search(model, sample, rng, attempts)
+        elif size > _LARGE:
+            states = _search(model, sample, rng, [starts])
         else:
-            proposals[:_SEARCH_SWEEPS] = searching[: len(proposals)]
+            states = initial_state(model, starts, residual_scales(sample, starts))
+            proposals[:_SEARCH_SWEEPS] = _search_proposals(components)[: len(proposals)]
         trace, info = _run(model, points, rng, states, proposals, warmup, bool(keep_labels), progress)
         result = MixtureResult.from_trace(points, _column_names(data, dimension), model, trace, info)
     result.diagnostics.warn_if_unreliable()
@@ -117,10 +119,25 @@ def _column_names(data: Any, dimension: int) -> tuple[str, ...]:
 
 def _subsample(rng: np.random.Generator, data: Floats) -> Floats:
     """Random rows, and the extreme ones: an outlier may need a component to itself."""
-    if len(data) <= _SUBSAMPLE:
+    if len(data) <= _LARGE:
         return data
     extremes = [pick(column) for column in data.T for pick in (np.argmin, np.argmax)]
     return data[np.r_[extremes, rng.choice(len(data), _SUBSAMPLE - len(extremes), replace=False)]]
+
+
+def _search_proposals(components: int) -> np.ndarray:
+    return np.where(np.arange(_SEARCH_SWEEPS) < _SETTLING_SWEEPS, 0, 2 * components).astype(np.int32)
+
+
+def _search(model: Model, data: Floats, rng: np.random.Generator, attempts: list[Floats]) -> State:
+    """Each chain's best end to short runs from `attempts`. Chains share nothing, as R-hat needs."""
+    proposals, ends = _search_proposals(len(model.groups)), []
+    for means in attempts:
+        states = initial_state(model, means, residual_scales(data, means))
+        ends.append(_run(model, data, rng, states, proposals, len(proposals) - 1, False, False)[0])
+    stacked = State(*(np.concatenate(leaves, axis=1) for leaves in zip(*ends, strict=True)))
+    best = np.argmax(fetch(_log_likelihoods(make_points(data), stacked)), axis=1)
+    return State(*(leaf[np.arange(len(best)), best] for leaf in stacked))
 
 
 def _run(
@@ -144,7 +161,7 @@ def _run(
     else:  # blocks that fill the device
         widest, work = max(64, 2**27 // (chains * components * dimension**2)), 2**26
     points = make_points(data, widest)
-    stretch = int(np.clip(work // (chains * points.blocks.size), 1, 250))
+    stretch = int(np.clip(work // (chains * points.blocks.size), 1, 125))
     model, points, states = jax.device_put((model, points, states))
 
     kept = []
@@ -152,9 +169,7 @@ def _run(
         for first in range(0, len(proposals), stretch):
             moves = proposals[first : first + stretch]
             keys = rng.integers(2**32, size=(stretch, chains, 2), dtype=np.uint32)
-            states, trace = _advance(
-                model, points, keys, states, pad(moves, stretch), keep_labels=keep_labels
-            )
+            states, trace = _advance(model, points, keys, states, pad(moves, stretch), keep_labels=keep_labels)
             wanted = np.s_[:, max(warmup - first, 0) : len(moves)]
             kept.append(jax.tree.map(lambda leaf, rows=wanted: leaf[rows].copy(), fetch(trace)))
             bar.update(len(moves))

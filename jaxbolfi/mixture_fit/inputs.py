@@ -51,9 +51,7 @@ def as_data(name: str, value: Any) -> Floats:
 def _fitting(name: str, array: Floats, *shapes: tuple[int, ...]) -> Floats:
     if array.shape not in shapes:
         allowed = " or ".join(str(shape) for shape in dict.fromkeys(shapes))
-        raise ValueError(
-            f"{name} must have shape {allowed}, to match the other arguments; got {array.shape}."
-        )
+        raise ValueError(f"{name} must have shape {allowed}, to match the other arguments; got {array.shape}.")
     return array
 
 
@@ -134,9 +132,7 @@ def as_model(
     if extent(data).min() < _SMALLEST:
         raise ValueError(f"data spans less than {_SMALLEST:g}; change its units.")
     if known and (shared_scale or variance_prior is not None):
-        raise ValueError(
-            "shared_scale and variance_prior are for inferred scales; here the scales are given."
-        )
+        raise ValueError("shared_scale and variance_prior are for inferred scales; here the scales are given.")
     if weights is not None and concentration is not None:
         raise ValueError("concentration is the prior of inferred weights; here the weights are given.")
     concentration = _numbers("concentration", 1.0 if concentration is None else concentration, positive=True)

@@ -50,16 +50,12 @@ class MixtureResult:
     """The same draws as the kernel holds them, with chains and draws on one axis."""
 
     @classmethod
-    def from_trace(
-        cls, data: Floats, names: tuple[str, ...], model: Model, trace: State, info: Info
-    ) -> MixtureResult:
+    def from_trace(cls, data: Floats, names: tuple[str, ...], model: Model, trace: State, info: Info) -> MixtureResult:
         chains, draws, components, dimension = trace.means.shape
         states, info = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (trace, info))
         factors = _factors(states.whiteners)
         covariances = factors**2 if dimension == 1 else factors @ factors.mT
-        orders = relabel(
-            Components(np.asarray(info.counts) / len(data), states.means, covariances), model.groups
-        )
+        orders = relabel(Components(np.asarray(info.counts) / len(data), states.means, covariances), model.groups)
         states = states._replace(
             **{name: permute(getattr(states, name), orders) for name in ("means", "whiteners", "log_weights")}
         )
@@ -120,7 +116,7 @@ class MixtureResult:
         shares = np.bincount(self.occupied.ravel()) / (chains * draws)
         occupied = ", ".join(f"{count} ({share:.1%})" for count, share in enumerate(shares) if share >= 5e-4)
         lines = [
-            f"Gaussian mixture: {components} components, {len(self.data)} points, {chains} chains of {draws} draws",
+            f"{components} Gaussian components, {len(self.data)} points, {chains} chains of {draws} draws",
             "",
             *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows),
             "",
@@ -135,7 +131,7 @@ class MixtureResult:
         return str(self.summary())
 
     def membership(self, x: Any = None, *, draws: int = 1000) -> Floats:
-        """The probability (points, components) that each point of `x`, by default the data, is in each component."""
+        """The probabilities (points, components) of each point of `x`, by default the data."""
         return self._predict(self.data if x is None else x, draws)[1]
 
     def log_density(self, x: Any, *, draws: int = 1000) -> Floats:

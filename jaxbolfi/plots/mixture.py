@@ -91,8 +91,6 @@ def _trace_and_histogram(trace: Any, histogram: Any, draws: Floats, name: str) -
     sweeps = evenly(draws.shape[1], 1000)
     for chain in draws[:_MOST_CHAINS]:
         (line,) = trace.plot(sweeps, chain[sweeps], linewidth=0.5, alpha=0.8)
-        histogram.stairs(
-            np.histogram(chain, edges)[0] / len(chain) / np.diff(edges), edges, color=line.get_color()
-        )
+        histogram.stairs(np.histogram(chain, edges)[0] / len(chain) / np.diff(edges), edges, color=line.get_color())
     label_axes(trace, "draw", name)
     label_axes(histogram, name.replace("\n", ", "), "density")
