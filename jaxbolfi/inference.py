@@ -55,12 +55,20 @@ def infer(
         acquisition=acquisition,
         max_output_bytes=max_output_bytes,
     ) as study:
-        study.run(
-            batch_size=batch_size,
-            executor=executor,
-            asynchronous=asynchronous,
-            tolerance=tolerance,
-            time_limit=time_limit,
-            progress=progress,
-        )
-        return study.result(draws, sampler)
+        try:
+            study.run(
+                batch_size=batch_size,
+                executor=executor,
+                asynchronous=asynchronous,
+                tolerance=tolerance,
+                time_limit=time_limit,
+                progress=progress,
+            )
+            result = study.result(draws, sampler, warn=False)
+        except BaseException as error:
+            if store is None:  # Or Ctrl-C would throw away every run.
+                vars(error)["study"] = study
+                error.add_note("The runs so far are in this exception's `study`; its run() goes on from them.")
+            raise
+    result.diagnostics.warn_if_unreliable()
+    return result

@@ -18,7 +18,10 @@ class ShapeError(ValueError):
 def as_arrays(value: Any, xp: ModuleType = np) -> Any:
     """Lists and pandas objects become arrays; a sequence whose items differ in shape becomes a tuple."""
     if isinstance(value, Mapping):
-        return {name: as_arrays(item, xp) for name, item in value.items()}
+        names = [name.item() if isinstance(name, np.generic) else name for name in value]
+        if not all(isinstance(name, str | int | float) for name in names):
+            raise TypeError(f"The keys of a dict of data must be strings or numbers; got {names!r:.80}.")
+        return {name: as_arrays(value[name], xp) for name in names}
     if isinstance(value, list | tuple) and not all(isinstance(item, int | float) for item in value):
         items = [as_arrays(item, xp) for item in value]
         if hasattr(value, "_fields"):

@@ -1,6 +1,6 @@
 """What the user states: a prior, a simulator, the observation, and how to compare data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -21,12 +21,17 @@ from jaxbolfi.outputs import (
     unflatten,
 )
 from jaxbolfi.prior import Prior, PriorSpec
+from jaxbolfi.runs import FAILED, OK
+from jaxbolfi.simulators.causes import cause_of_error
 from jaxbolfi.simulators.compiled import CompiledSimulator, on_host
 from jaxbolfi.simulators.fingerprint import fingerprint
 from jaxbolfi.simulators.host import HostSimulator
 from jaxbolfi.simulators.seeds import run_seeds
 from jaxbolfi.simulators.tracing import trace
 from jaxbolfi.simulators.worker import Runner
+from jaxbolfi.store import Outcome
+
+_NOT_FINITE = "The output holds NaN or inf"
 
 
 class Problem:
@@ -94,18 +99,42 @@ class Problem:
         seed = whole_number("seed", seed, 0)
         theta = self.rows(theta)
         count = len(theta[self.prior.names[0]])
-        summaries = np.full((count, len(self.observed_summary)), np.nan)
+        summaries = np.empty((count, len(self.observed_summary)))
         if self.compiled is not None:
             self.compiled.summaries(theta, seed, self._traced_summary, self.averaged, summaries)
             return summaries
         seeds = run_seeds(seed, np.arange(count * self.averaged)).reshape(count, self.averaged).tolist()
         with closing(self.runner()) as runner:
             for row in range(count):
-                outputs = [self.conform(output) for output in runner(seeds[row], point_of(theta, row))[0]]
-                if outputs and is_finite(outputs):
-                    summaries[row] = np.mean([self.summarise(output) for output in outputs], axis=0)
-        summaries[~np.isfinite(summaries).all(1)] = np.nan
+                outputs, status, _, _ = runner(seeds[row], point_of(theta, row))
+                found = self.assess(outputs).summaries if status == OK else None
+                summaries[row] = np.nan if found is None else found
         return summaries
+
+    def assess(self, outputs: Sequence[Any]) -> Outcome:
+        """The outcome of a point whose runs gave `outputs`. Raises if their form is not the observation's."""
+        try:
+            outputs = [self._conform(output) for output in outputs]
+        except (ShapeError, TypeError):
+            # None or a lone NaN is how many simulators say that they failed.
+            if any(output is None for output in outputs):
+                return Outcome(FAILED, "The output is None")
+            if is_finite(as_arrays(list(outputs))):
+                raise
+            return Outcome(FAILED, _NOT_FINITE)
+        if not is_finite(outputs):
+            return Outcome(FAILED, _NOT_FINITE, outputs=outputs)
+        try:
+            each = [self._flat_summary(output) for output in outputs]
+        except ShapeError:
+            raise
+        except Exception as error:
+            status, cause = cause_of_error(error)
+            return Outcome(status, f"The summary raised {cause}", outputs=outputs)
+        summaries = each[0] if len(each) == 1 else np.mean(each, axis=0)
+        if not np.isfinite(summaries).all():
+            return Outcome(FAILED, "The summary holds NaN or inf", outputs=outputs)
+        return Outcome(OK, summaries=summaries, outputs=outputs)
 
     def discrepancies(self, summaries: Floats) -> Floats:
         """The discrepancy of each row of flat `summaries` from the observed ones; NaN for a failed run."""
@@ -127,10 +156,12 @@ class Problem:
         return Runner(self.compiled)
 
     def fingerprint(self) -> dict[str, str] | None:
-        """What a store knows the simulator by."""
+        """What a store knows the simulator by, unless a version is declared."""
+        if self.simulator is None or self.version is not None:
+            return None
         if isinstance(self.simulator, HostSimulator):
             return self.simulator.fingerprint()
-        return None if self.simulator is None else fingerprint(self.simulator)
+        return fingerprint(self.simulator)
 
     def rows(self, theta: Mapping[str, Any]) -> dict[str, Floats]:
         """`theta` (a dict or a data frame) as float arrays with one row for each point."""
@@ -146,20 +177,16 @@ class Problem:
                 )
         return rows
 
-    def conform(self, output: Any) -> Any:
+    def _conform(self, output: Any) -> Any:
         """One run's `output` as arrays in the form of the observation."""
-        if (
-            self.columns
-            and isinstance(self.observed, np.ndarray)
-            and {*_column_names(output)} == {*self.columns}
-        ):
+        if self.columns and isinstance(self.observed, np.ndarray) and {*_column_names(output)} == {*self.columns}:
             output = np.stack([as_arrays(output[name]) for name in self.columns], axis=-1)
         try:
             return conform(output, self.observed, self.ragged)
         except ShapeError:
             raise shape_error(as_arrays(output), self.observed) from None
 
-    def summarise(self, output: Any) -> Floats:
+    def _flat_summary(self, output: Any) -> Floats:
         """The flat summaries of one conformed output."""
         if self.summary is None and not self.ragged:
             return flatten(output)
@@ -171,6 +198,8 @@ class Problem:
 
     def _trace(self, compiled: CompiledSimulator, observed: Any) -> None:
         self.compiled, self._traced_summary = compiled, None
+        if not compiled.float64:
+            _check_float32_suffices(self.prior)
         shapes, summary = compiled.traced.shapes, self.summary
         try:
             self.observed = self._observed_tree = _as_floats(conform(observed, shapes))
@@ -215,9 +244,7 @@ class Problem:
         raise ValueError(f"The summary fails on the observed data: {errors[0]!r}") from errors[0]
 
     def _host_discrepancy(self, summaries: Floats) -> Any:
-        pair = (
-            unflatten(vector.copy(), self._observed_tree) for vector in (summaries, self.observed_summary)
-        )
+        pair = (unflatten(vector.copy(), self._observed_tree) for vector in (summaries, self.observed_summary))
         return self._compare(*pair)
 
     def _check_discrepancy(self, discrepancy: Callable[[Any, Any], Any]) -> None:
@@ -226,7 +253,7 @@ class Problem:
             return value.reshape(()) if value.size == 1 else value
 
         if self.compiled is None:
-            shape = np.squeeze(self._host_discrepancy(self.observed_summary)).shape
+            shape = np.squeeze(self._host_discrepancy(1.001 * self.observed_summary + 0.001)).shape
         else:
             traced = trace(of_vectors, "discrepancy", self.observed_summary, self.observed_summary)
             self._compare, shape = on_host(traced, self.compiled.float64, True), traced.shapes.shape
@@ -240,6 +267,16 @@ class Problem:
 def point_of(theta: Mapping[str, Floats], row: int) -> dict[str, Any]:
     """One row as a simulator gets it: floats, and arrays of its own."""
     return {name: value[row].copy() if value.ndim > 1 else float(value[row]) for name, value in theta.items()}
+
+
+def _check_float32_suffices(prior: Prior) -> None:
+    limits, size, spread = np.finfo(np.float32), np.abs(prior.coordinates.median), prior.coordinates.spread
+    lost = (limits.eps * size > 1e-2 * spread) | (spread < limits.tiny) | (size + spread > limits.max)
+    if lost.any():
+        raise ValueError(
+            f"The simulator runs in float32, which cannot tell the values of {prior.labels[lost.argmax()]!r} "
+            "apart. Shift or rescale that parameter, or call jax.config.update('jax_enable_x64', True) first."
+        )
 
 
 def _column_names(data: Any) -> list[str]:

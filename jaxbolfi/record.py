@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 from jaxbolfi.arrays import Floats
-from jaxbolfi.outputs import ShapeError, is_finite
+from jaxbolfi.outputs import ShapeError
 from jaxbolfi.problem import Problem, point_of
 from jaxbolfi.runs import FAILED, OK, Simulations
-from jaxbolfi.simulators.causes import cause_of_error
 from jaxbolfi.simulators.dispatch import Trial
 from jaxbolfi.simulators.fingerprint import digest, fingerprint
 from jaxbolfi.store import PENDING, Outcome, Row, Store, StoreError
@@ -46,24 +45,12 @@ class Record:
         return Trial(run, point_of(self.theta, run), self.seeds[run] or 0)
 
     def assess(self, outputs: Sequence[Any], seconds: float) -> Outcome:
-        """The outcome of a point whose runs gave `outputs`. Raises if they are not in the observation's form."""
-        problem = self.problem
-        outputs = [problem.conform(output) for output in outputs]
-        small = self.store and sum(leaf.nbytes for leaf in jax.tree.leaves(outputs)) <= self._max_output_bytes
-        outcome = Outcome(FAILED, None, seconds, self.summary_version, None, outputs if small else None)
-        if not is_finite(outputs):
-            return outcome._replace(error="The output holds NaN or inf", summary=None)
-        try:
-            each = [problem.summarise(output) for output in outputs]
-        except ShapeError:
-            raise
-        except Exception as error:
-            status, cause = cause_of_error(error)
-            return outcome._replace(status=status, error=f"The summary raised {cause}")
-        summaries = each[0] if len(each) == 1 else np.mean(each, axis=0)
-        if not np.isfinite(summaries).all():
-            return outcome._replace(error="The summary holds NaN or inf")
-        return outcome._replace(status=OK, summaries=summaries)
+        """`Problem.assess`, with the raw outputs only if they are to be stored."""
+        outcome = self.problem.assess(outputs)._replace(seconds=seconds)
+        if not self.store or outcome.outputs is None:
+            return outcome._replace(outputs=None)
+        small = sum(leaf.nbytes for leaf in jax.tree.leaves(outcome.outputs)) <= self._max_output_bytes
+        return outcome._replace(summary=self.summary_version, outputs=outcome.outputs if small else None)
 
     def append(
         self,
@@ -74,17 +61,13 @@ class Record:
     ) -> None:
         if self.store:
             points = (point_of(theta, row) for row in range(len(seeds)))
-            self.store.write(
-                map(Row, range(len(self), len(self) + len(seeds)), seeds, points, outcomes), notes
-            )
+            self.store.write(map(Row, range(len(self), len(self) + len(seeds)), seeds, points, outcomes), notes)
         self.notes.update(notes or {})
         self._extend(theta, seeds, outcomes)
 
     def finish(self, outcomes: Mapping[int, Outcome]) -> None:
         if self.store and outcomes:
-            self.store.write(
-                Row(run, self.seeds[run], point_of(self.theta, run), end) for run, end in outcomes.items()
-            )
+            self.store.write(Row(run, self.seeds[run], point_of(self.theta, run), end) for run, end in outcomes.items())
         for run, outcome in outcomes.items():
             self._set(run, outcome)
 
@@ -126,15 +109,11 @@ class Record:
                 with suppress(OSError):  # A full disk has been reported already.
                     self.store.write(notes={"scratch": self.notes["scratch"]})
 
-    def _extend(
-        self, theta: Mapping[str, Any], seeds: Sequence[int | None], outcomes: Sequence[Outcome]
-    ) -> None:
+    def _extend(self, theta: Mapping[str, Any], seeds: Sequence[int | None], outcomes: Sequence[Outcome]) -> None:
         first = len(self)
 
         def longer(column: np.ndarray, fill: Any) -> np.ndarray:
-            return np.concatenate(
-                [column[:first], np.full((len(seeds), *column.shape[1:]), fill, column.dtype)]
-            )
+            return np.concatenate([column[:first], np.full((len(seeds), *column.shape[1:]), fill, column.dtype)])
 
         self.theta = {name: longer(column, theta[name]) for name, column in self.theta.items()}
         self.seeds[first:] = seeds

@@ -178,9 +178,7 @@ def _columns(row: Row) -> tuple[Any, ...]:
 
 def _rows(database: sqlite3.Connection, outputs: bool = True) -> Iterator[Row]:
     wanted = "id, seed, parameters, status, error, seconds, summary, summaries"
-    cursor = database.execute(
-        f"SELECT {wanted}, {'output_form, output' if outputs else 'NULL'} FROM runs ORDER BY id"
-    )
+    cursor = database.execute(f"SELECT {wanted}, {'output_form, output' if outputs else 'NULL'} FROM runs ORDER BY id")
     for run, seed, theta, status, error, seconds, summary, flat, *raw in cursor:
         summaries = None if flat is None else np.array(json.loads(flat), float)
         seconds = math.nan if seconds is None else seconds

@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxbolfi.arguments import positive_or_none, whole_number
-from jaxbolfi.diagnostics.stopping import DEFAULT_TOLERANCE, is_stable
+from jaxbolfi.diagnostics.stopping import DEFAULT_TOLERANCE, is_stable, meets_tolerance
 from jaxbolfi.engine import MAX_RUNS, MAX_SUMMARIES, MIN_BUDGET, Engine, State
 from jaxbolfi.findings import Finding
 from jaxbolfi.outputs import ShapeError
@@ -65,9 +65,7 @@ class Study:
         if surrogate is None:
             surrogate = SummaryGP() if problem.discrepancy is None else DiscrepancyGP()
         if isinstance(surrogate, DiscrepancyGP) and problem.discrepancy is None:
-            raise ValueError(
-                "DiscrepancyGP needs a problem with a discrepancy: Problem(..., discrepancy=...)."
-            )
+            raise ValueError("DiscrepancyGP needs a problem with a discrepancy: Problem(..., discrepancy=...).")
         self.problem, self.seed, self.budget = problem, whole_number("seed", seed, 0), budget
         each, points = problem.averaged, None
         if budget is not None:
@@ -86,6 +84,7 @@ class Study:
         self._most_points = points or MAX_RUNS
         self._record = Record(problem, store, whole_number("max_output_bytes", max_output_bytes, 0, 2**29))
         self._stopped: Finding | None = None
+        self._tolerance: float | None = None
         # Warm starts from a store hold only for the analysis that made them.
         settings = (
             surrogate,
@@ -94,9 +93,7 @@ class Study:
             problem.observed_summary,
             problem.prior.coordinates,
         )
-        self._analysis = (
-            "" if store is None else digest([fingerprint(settings), self._record.summary_version])
-        )
+        self._analysis = "" if store is None else digest([fingerprint(settings), self._record.summary_version])
 
     def __enter__(self) -> Self:
         return self
@@ -149,9 +146,7 @@ class Study:
         """
         run = whole_number("id", id, 0)
         if run >= len(self._record):
-            raise ValueError(
-                f"There is no run {run}: {len(self._record)} have been asked for, numbered from 0."
-            )
+            raise ValueError(f"There is no run {run}: {len(self._record)} have been asked for, numbered from 0.")
         if self._record.status[run] != PENDING:
             raise ValueError(f"Run {run} has been told already.")
         if (output is None) == (error is None and not missing):
@@ -161,13 +156,9 @@ class Study:
         else:
             cause = "Missing" if error is None else str(error)
             status, cause = (
-                cause_of_error(error)
-                if isinstance(error, BaseException)
-                else (status_of_message(cause), cause)
+                cause_of_error(error) if isinstance(error, BaseException) else (status_of_message(cause), cause)
             )
-            outcome = Outcome(
-                status if missing is None else MISSING if missing else FAILED, cause, float(seconds)
-            )
+            outcome = Outcome(status if missing is None else MISSING if missing else FAILED, cause, float(seconds))
         self._record.finish({run: outcome})
 
     def add(self, theta: Mapping[str, Any], outputs: Any) -> None:
@@ -183,13 +174,11 @@ class Study:
         outputs = list(_one_by_one(outputs, self.problem.columns))
         if len(outputs) != count:
             raise ValueError(f"theta has {count} rows, but there are {len(outputs)} outputs.")
-        outcomes = [Outcome(FAILED, "No output") if o is None else self._assess(o, math.nan) for o in outputs]
+        outcomes = [self._assess(output, math.nan) for output in outputs]
 
         def identity(points: Mapping[str, Any], row: int, summaries: Any) -> tuple[bytes, ...]:
             failed = summaries is None or np.isnan(summaries).all()
-            return b"" if failed else summaries.tobytes(), *(
-                value[row].tobytes() for value in points.values()
-            )
+            return b"" if failed else summaries.tobytes(), *(value[row].tobytes() for value in points.values())
 
         added = [run for run, seed in enumerate(record.seeds) if seed is None]
         known, new = Counter(identity(record.theta, run, record.summaries[run]) for run in added), []
@@ -197,12 +186,8 @@ class Study:
             known[key := identity(theta, row, outcome.summaries)] -= 1
             new += [row] * (known[key] < 0)
         if len(new) < count:
-            warnings.warn(
-                f"{count - len(new)} of these runs are in the study already; they are skipped.", stacklevel=2
-            )
-        record.append(
-            {name: v[new] for name, v in theta.items()}, [None] * len(new), [outcomes[row] for row in new]
-        )
+            warnings.warn(f"{count - len(new)} of these runs are in the study already; they are skipped.", stacklevel=2)
+        record.append({name: v[new] for name, v in theta.items()}, [None] * len(new), [outcomes[row] for row in new])
 
     def run(
         self,
@@ -230,59 +215,69 @@ class Study:
         if asynchronous and not (batch_size or pool.workers):
             raise ValueError("Give the number of workers of this executor as batch_size.")
 
-        record, pending = self._record, self.pending
-        first = finished = len(record) - len(pending)
-        checked, stable, any_success, self._stopped = 0, False, False, None
+        self._tolerance, self._stopped = tolerance, None
+        finished = len(self._record) - len(self.pending)
         bar = progress_bar(self._most_points, "run", progress, min(finished, self._most_points))
-        with record.simulating(), closing(pool), bar:
+        with self._record.simulating(), closing(pool), bar:
             try:
-                pool.submit(pending[: max(0, self._most_points - finished)])
-                while (left := deadline - time.monotonic()) > 0:
-                    room = (
-                        _room(len(pool), batch_size or pool.workers or 1) if asynchronous else not len(pool)
-                    )
-                    if room and not stable and len(record) < self._most_points:
-                        if tolerance and (finished >= 1.1 * checked or not (asynchronous or batch_size)):
-                            checked, stable = (
-                                finished,
-                                is_stable(self._engine, self.simulations, self._state, tolerance),
-                            )
-                        if not stable:
-                            pool.submit(self.ask(room if asynchronous else batch_size))
-                    if not len(pool):
-                        break
-                    finished += (count := self._finish(pool.collect(min(left, 60.0))))
-                    bar.update(count)
-                    any_success = any_success or self._check_some_succeed(finished - first)
-            except BaseException:
+                self._loop(pool, batch_size, asynchronous, deadline, bar.update)
+            finally:
                 self._finish(pool.arrived())
-                raise
-            finished += self._finish(pool.arrived())
-        if stable:
-            cause = f"The posterior met the tolerance of {tolerance:g} after {finished * each} runs."
-            self._stopped = Finding(
-                "tolerance", cause, "The rest of the budget was not spent.", serious=False
-            )
-        elif finished < self._most_points:
-            cause = f"The time limit ended the study after {finished * each} of {self.budget} runs."
-            self._stopped = Finding(
-                "time_limit", cause, "With a store, a second call goes on.", serious=False
-            )
 
-    def result(self, draws: int = 4000, sampler: str = "smc") -> Result:
+    def result(self, draws: int = 4000, sampler: str = "smc", *, warn: bool = True) -> Result:
         """The posterior from the runs finished so far. It changes nothing in the study."""
         draws, runs = checked_draws(draws, sampler), self.simulations
         if (successes := int((~runs.failed).sum())) < self._engine.fewest_runs:
             raise SimulationError(
-                f"A posterior needs {self._engine.fewest_runs} successful runs, and there are {successes} among "
-                f"{len(runs)}. {self._stopped or ''} {_first_failure(runs)}".strip()
+                f"A posterior needs {self._engine.fewest_runs} successful runs, and there are {successes} "
+                f"among {len(runs)}. {self._stopped or ''} {_first_failure(runs)}".strip()
             )
-        result = build_result(self.problem, self._engine, runs, self._state, draws, sampler)
-        if self._stopped:
-            findings = (*result.diagnostics.findings, self._stopped)
+        result, note = build_result(self.problem, self._engine, runs, self._state, draws, sampler), self._stopped
+        if not note and self._tolerance and not meets_tolerance(result.diagnostics, self._tolerance):
+            cause = f"The budget ran out before the posterior met the tolerance of {self._tolerance:g}."
+            note = Finding("tolerance_unmet", cause, "Raise the budget to meet it.", serious=False)
+        if note:
+            findings = (*result.diagnostics.findings, note)
             result = replace(result, diagnostics=replace(result.diagnostics, findings=findings))
-        result.diagnostics.warn_if_unreliable()
+        if warn:
+            result.diagnostics.warn_if_unreliable()
         return result
+
+    def _loop(
+        self,
+        pool: InProcess | OnExecutor,
+        batch_size: int | None,
+        asynchronous: bool,
+        deadline: float,
+        advance: Callable[[int], Any],
+    ) -> None:
+        pending = self.pending
+        first = finished = asked_at = len(self._record) - len(pending)
+        any_success = False
+        pool.submit(pending[: max(0, self._most_points - finished)])
+        while (left := deadline - time.monotonic()) > 0:
+            room = _room(len(pool), batch_size or pool.workers or 1) if asynchronous else not len(pool)
+            if room and not self._stopped and len(self._record) < self._most_points:
+                # In batches this depends on the count alone, so a resumed study stops where the unbroken does.
+                self._check_tolerance(asked_at if asynchronous else finished - (batch_size or finished), finished)
+                pool.submit([] if self._stopped else self.ask(room if asynchronous else batch_size))
+                asked_at = finished
+            if not len(pool):
+                return
+            count = self._finish(pool.collect(min(left, 60.0)))
+            finished += count
+            advance(count)
+            any_success = any_success or self._check_some_succeed(finished - first)
+        if finished < self._most_points:
+            cause = "The time limit ended the study before its budget was spent."
+            self._stopped = Finding("time_limit", cause, "With a store, a second call goes on.", serious=False)
+
+    def _check_tolerance(self, earlier: int, finished: int) -> None:
+        """A check costs a posterior, so it is made only as the number of runs passes each power of 1.1."""
+        due = int(math.log(max(earlier, 1), 1.1)) < int(math.log(max(finished, 1), 1.1))
+        if self._tolerance and due and is_stable(self._engine, self.simulations, self._state, self._tolerance):
+            cause = f"The posterior met the tolerance of {self._tolerance:g}."
+            self._stopped = Finding("tolerance", cause, "The rest of the budget was not spent.", serious=False)
 
     @property
     def _state(self) -> State:
@@ -291,11 +286,11 @@ class Study:
 
     def _assess(self, output: Any, seconds: float) -> Outcome:
         each = self.problem.averaged
-        if each > 1 and (not hasattr(output, "__len__") or len(output) != each):
-            raise ValueError(
-                f"This problem averages {each} runs at a point: give a list of their {each} outputs."
-            )
-        return self._record.assess(output if each > 1 else [output], seconds)
+        if each == 1 or output is None:
+            return self._record.assess([output], seconds)
+        if not hasattr(output, "__len__") or len(output) != each:
+            raise ValueError(f"This problem averages {each} runs at a point: give a list of their {each} outputs.")
+        return self._record.assess(output, seconds)
 
     def _finish(self, reports: Mapping[int, Report]) -> int:
         record, outcomes = self._record, {}
@@ -304,9 +299,7 @@ class Study:
                 if record.status[run] != PENDING:
                     continue
                 try:
-                    outcomes[run] = (
-                        record.assess(outputs, seconds) if status == OK else Outcome(status, cause, seconds)
-                    )
+                    outcomes[run] = record.assess(outputs, seconds) if status == OK else Outcome(status, cause, seconds)
                 except (ShapeError, TypeError) as error:
                     # From the start it is a mistake in the problem; among good runs, such as a cut-off file, a failure.
                     if not (record.status == OK).any():
@@ -319,9 +312,7 @@ class Study:
     def _check_some_succeed(self, tried: int) -> bool:
         runs = self.simulations
         if runs.failed.all() and tried >= min(max(10, self._most_points // 5), 30):
-            raise SimulationError(
-                f"All {len(runs)} runs have failed, so the study stops. {_first_failure(runs)}"
-            )
+            raise SimulationError(f"All {len(runs)} runs have failed, so the study stops. {_first_failure(runs)}")
         return not runs.failed.all()
 
 

@@ -45,17 +45,13 @@ class CommandSimulator(HostSimulator):
         if parse and load:
             raise ValueError("Give either parse or load, not both.")
         if output is not None and (Path(output).is_absolute() or ".." in Path(output).parts):
-            raise ValueError(
-                f"output must lie inside the run's own directory, like 'out.txt'; got {output!r}."
-            )
+            raise ValueError(f"output must lie inside the run's own directory, like 'out.txt'; got {output!r}.")
         first, *others = map(str, arguments)
         if (program := shutil.which(Path(first).expanduser() if first[:1] == "~" else first)) is None:
             raise FileNotFoundError(f"The program {first!r} does not exist or is not executable.")
         self.output = None if output is None else str(output)
         # The run starts in another directory, so the program and its scripts are located now.
-        scripts = {
-            word: str(Path(word).absolute()) for word in others if word != self.output and _is_script(word)
-        }
+        scripts = {word: str(Path(word).absolute()) for word in others if word != self.output and _is_script(word)}
         self.arguments = [str(Path(program).absolute()), *(scripts.get(word, word) for word in others)]
         self._sources = list(scripts.values()) or self.arguments[:1]
         self._reader = parse or load
@@ -69,16 +65,12 @@ class CommandSimulator(HostSimulator):
         unused = set(names) - {match[2] for match in placeholders(names).finditer(text)}
         unknown = set(re.findall(r"(?<![${])\{(\w+)[]\d,[]*\}", text)) - set(names)
         # Other braces are the program's own, as in JSON or awk, unless they look like a misspelt name.
-        if unknown and (
-            unused - {"seed"} or any(re.search(rf"(^|=)\{{{name}\}}$", text, re.M) for name in unknown)
-        ):
+        if unknown and (unused - {"seed"} or any(re.search(rf"(^|=)\{{{name}\}}$", text, re.M) for name in unknown)):
             raise ValueError(f"The command asks for {sorted(unknown)}, but it can be given only {names}.")
         try:
             fill(self.arguments, 0, {name: np.zeros(shape) for name, shape in shapes.items()})
         except (IndexError, ValueError) as error:
-            raise ValueError(
-                f"The command cannot be filled in from shapes {dict(shapes)}: {error}"
-            ) from error
+            raise ValueError(f"The command cannot be filled in from shapes {dict(shapes)}: {error}") from error
 
     def runner(self) -> ProgramRunner:
         return ProgramRunner(self.arguments, self.output, self._load, self.timeout)

@@ -1,6 +1,6 @@
 """A JAX simulator written for one run, vmapped and jitted in chunks of fixed width."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from jaxbolfi.simulators.tracing import Traced, check_key_is_used, trace
 
 # (Most runs in a chunk, most elements in one of its arrays) on each device. A study uses the narrowest,
 # in which padding is almost free; the widest keeps the device full in bounded memory.
-_CPU_WIDTHS = ((8, 2**12), (512, 2**18), (2**15, 2**21))
+_CPU_WIDTHS = ((8, 2**12), (1024, 2**18), (2**14, 2**20))
 _ACCELERATOR_WIDTHS = ((256, 2**20), (2**14, 2**24), (2**20, 2**27))
+_BLOCK = 2**16  # Runs launched before the host waits for any.
 
 
 class CompiledSimulator:
@@ -40,11 +41,9 @@ class CompiledSimulator:
         check_key_is_used(function, self.traced)
         limits = _CPU_WIDTHS if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTHS
         largest = self.traced.largest_array
-        widths = [
-            max(1, min(runs, elements // largest)) * jax.local_device_count() for runs, elements in limits
-        ]
+        widths = [max(1, min(runs, elements // largest)) * jax.local_device_count() for runs, elements in limits]
         # A callback would see the padding as real runs.
-        self._widths = [1] if self.traced.calls_back else widths
+        self._widths = [1, 1, 1] if self.traced.calls_back else widths
         self.width, self._source = self._widths[0], (simulator, shapes)
 
     def __call__(self, seed: int, theta: Mapping[str, Any]) -> Any:
@@ -57,40 +56,43 @@ class CompiledSimulator:
     def outputs(self, seeds: np.ndarray, theta: Mapping[str, Floats]) -> list[Any]:
         """The output of each of up to `width` runs."""
         with jax.enable_x64(self.float64):
-            chunk = _program(self.traced, self.width > 1)(*self._chunk(seeds, theta, 0, self.width))
+            chunk = _program(self.traced, self.width > 1)(*next(self._chunks(seeds, theta, self.width)))
         leaves, structure = jax.tree.flatten(fetch(chunk))
-        return [
-            jax.tree.unflatten(structure, [leaf[row, ...] for leaf in leaves]) for row in range(len(seeds))
-        ]
+        return [jax.tree.unflatten(structure, [leaf[row, ...] for leaf in leaves]) for row in range(len(seeds))]
 
     def summaries(
         self, theta: Mapping[str, Floats], seed: int, summary: Traced | None, averaged: int, out: Floats
     ) -> None:
         """Fill `out` with the flat summaries of one point a row, each the mean of `averaged` runs."""
-        width = max(w for w in self._widths if w <= max(2 * len(out), self._widths[0]))
+        narrow, middle, wide = self._widths
+        width = wide if len(out) >= 6 * wide else middle if 8 * len(out) >= middle else narrow
         program = _program(_Summarised(self.traced, summary), width > 1)
-        waiting = []
-        with jax.enable_x64(self.float64):
-            for start in range(0, len(out), width):
-                rows = out[start : start + width]
-                ids = np.arange(start, start + len(rows), dtype=np.uint32) * averaged
-                seeds = (run_seeds(seed, ids + repeat) for repeat in range(averaged))
-                waiting.append((rows, [program(*self._chunk(s, theta, start, width)) for s in seeds]))
-                # The device works on the next chunk while the last one is copied out.
-                while len(waiting) > (start + width < len(out)):
-                    rows, parts = waiting.pop(0)
-                    parts = fetch(parts)
-                    rows[:] = (parts[0] if averaged == 1 else np.mean(parts, 0, dtype=float))[: len(rows)]
+        block = width * min(64, max(1, _BLOCK // width))
 
-    def _chunk(
-        self, seeds: np.ndarray, theta: Mapping[str, Floats], start: int, width: int
-    ) -> tuple[Any, Any]:
+        def launch(start: int) -> list[list[jax.Array]]:
+            ids = np.arange(start, min(start + block, len(out)), dtype=np.uint32) * averaged
+            part = {name: value[start : start + block] for name, value in theta.items()}
+            repeats = (self._chunks(run_seeds(seed, ids + repeat), part, width) for repeat in range(averaged))
+            return [[program(*chunk) for chunk in chunks] for chunks in repeats]
+
+        with jax.enable_x64(self.float64):
+            ahead = launch(0)
+            for start in range(0, len(out), block):
+                # The device works on the next block while this one is copied out.
+                current, ahead = ahead, launch(start + block)
+                repeats = [np.concatenate(chunks) for chunks in fetch(current)]
+                rows = out[start : start + block]
+                rows[:] = (repeats[0] if averaged == 1 else np.mean(repeats, 0, dtype=float))[: len(rows)]
+
+    def _chunks(self, seeds: np.ndarray, theta: Mapping[str, Floats], width: int) -> Iterator[tuple[Any, Any]]:
         # Padding repeats a real run: made-up parameters might never leave a while loop.
         def fill(rows: np.ndarray) -> np.ndarray:
             return rows if len(rows) == width else rows[np.minimum(np.arange(width), len(rows) - 1)]
 
-        rows = slice(start, start + len(seeds))
-        return fill(seeds), {name: fill(value[rows].astype(self._dtype)) for name, value in theta.items()}
+        cast = {name: value.astype(self._dtype) for name, value in theta.items()}
+        for start in range(0, len(seeds), width):
+            rows = slice(start, start + width)
+            yield fill(seeds[rows]), {name: fill(value[rows]) for name, value in cast.items()}
 
 
 def _traced_again(simulator: Callable[..., Any], shapes: Any, float64: bool) -> CompiledSimulator:

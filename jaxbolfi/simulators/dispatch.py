@@ -59,9 +59,7 @@ class InProcess:
         start = time.perf_counter()
         repeats = [job.outputs(column, theta) for column in seeds.T]
         seconds = (time.perf_counter() - start) / len(trials)
-        return {
-            trial.id: (outputs, OK, None, seconds) for trial, *outputs in zip(trials, *repeats, strict=True)
-        }
+        return {trial.id: (outputs, OK, None, seconds) for trial, *outputs in zip(trials, *repeats, strict=True)}
 
     def arrived(self) -> dict[int, Report]:
         return {}
@@ -196,4 +194,4 @@ class OnExecutor:
         pool: Any = self._executor
         self._executor = None
         if pool is not None:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=len(self) > 0)

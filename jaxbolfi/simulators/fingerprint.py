@@ -21,6 +21,8 @@ import numpy as np
 
 from jaxbolfi.simulators.generators import names_in
 
+_GENERAL_PACKAGES = {"jax", "jaxbolfi", "jaxlib", "numpy", "numpyro", "pandas", "scipy"}
+
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
@@ -30,7 +32,7 @@ def fingerprint(value: Any, name: str = "its code") -> dict[str, str]:
     """A digest of `value`, and one for each global, closure variable and attribute that its code can reach.
 
     Comments, line numbers and the names of local variables do not count. Code in installed libraries counts
-    by name only, unless it is `value` itself; a library's objects count by type, unless they hold arrays.
+    by name and release, unless it is `value` itself; a library's objects by their type and their arrays.
     """
     walk = _Walk()
     walk.note(name, value, own=True)
@@ -58,6 +60,8 @@ class _Walk:
         self._open.add(id(value))
         try:
             return self._compound(value, own)
+        except Exception:  # Any object at all can turn up here, such as an array that refuses to be read.
+            return type(value).__name__
         finally:
             self._open.remove(id(value))
 
@@ -81,7 +85,7 @@ class _Walk:
         if isinstance(value, MethodType):
             return [self.describe(value.__func__, own), self.describe(value.__self__)]
         if isinstance(value, ModuleType):
-            return value.__name__
+            return _with_release(value.__name__, value.__name__)
         if callable(value) and _is_library(value) and hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__, own)
         if isinstance(value, FunctionType):
@@ -91,14 +95,17 @@ class _Walk:
             chosen = {k: v for k, v in members.items() if not k.startswith("__") or k == "__call__"}
             return self.describe([chosen, value.__bases__])
         if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
-            return getattr(value, "__name__", "")
+            return _with_release(getattr(value, "__name__", ""), getattr(value, "__module__", None))
         plain = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
         if plain or own or not _is_library(type(value)) or type(value).__module__ == "argparse":
             for attribute, item in getattr(value, "__dict__", {}).items():
                 self.note(f"{type(value).__name__}.{attribute}", item)
             return self.describe(type(value))
-        leaves = jax.tree.leaves(value)  # A numpyro distribution, say.
-        return [type(value).__name__, [self.describe(leaf) for leaf in leaves if leaf is not value]]
+        # The numbers in a numpyro or SciPy distribution, an interpolator and the like.
+        held = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
+        attributes = getattr(value, "__dict__", {}).items()
+        held += [item for name, item in attributes if isinstance(item, np.ndarray) or name in ("args", "kwds")]
+        return self.describe([type(value), held])
 
     def _instruction(self, step: dis.Instruction) -> Any:
         if step.opcode in dis.hasconst:
@@ -109,7 +116,7 @@ class _Walk:
         # A decorator or a factory in a library hides what matters in its closure.
         foreign = _is_library(function) and not own
         if function in self._functions or (foreign and not function.__closure__):
-            return function.__name__
+            return _with_release(function.__name__, function.__module__)
         self._functions.add(function)
         code, names = function.__code__, [] if foreign else sorted(set(names_in(function.__code__)))
         reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
@@ -121,11 +128,14 @@ class _Walk:
             if isinstance(item, ModuleType) and not _is_library(item):
                 for attribute in filter(vars(item).__contains__, names):
                     self.note(f"{name}.{attribute}", vars(item)[attribute])
-        return (
-            function.__name__
-            if foreign
-            else self.describe([code, function.__defaults__, function.__kwdefaults__])
-        )
+        return function.__name__ if foreign else self.describe([code, function.__defaults__, function.__kwdefaults__])
+
+
+def _with_release(name: str, module: str | None) -> str:
+    """A new release of a package may be a new model, but not if the package is a general one."""
+    package = (module or "").partition(".")[0]
+    general = package in _GENERAL_PACKAGES or package in sys.stdlib_module_names
+    return name if general else f"{name} {getattr(sys.modules.get(package), '__version__', '')}"
 
 
 def _bytes_digest(array: np.ndarray) -> str:

@@ -1,6 +1,9 @@
 """One run of a program. Like `worker`, this module travels by value."""
 
+import errno
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,7 +80,10 @@ class ProgramRunner(Runner):
         with tempfile.TemporaryDirectory(prefix="jaxbolfi-", ignore_cleanup_errors=True) as folder:
             Path(folder, "work").mkdir()
             stderr = Path(folder, "stderr")
-            if code := self.in_keeper(fill(self.arguments, seed, theta), folder):
+            code = self.in_keeper(fill(self.arguments, seed, theta), folder)
+            if shutil.disk_usage(folder).free == 0:  # Few programs notice that their output was cut off.
+                raise NoOutput(FAILED, os.strerror(errno.ENOSPC))
+            if code:
                 raise NoOutput(*cause_of_exit(code, _end_of(stderr)))
             try:
                 with blamed_on_the_run():

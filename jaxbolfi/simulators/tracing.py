@@ -99,9 +99,7 @@ def _trace_once(function: Callable[..., Any], role: str, arguments: tuple[Any, .
         raise TypeError(f"JAX cannot trace the {role} ({cause}). {_ADVICE}") from error
     digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", f"{jaxpr}{shapes}").encode())
     for constant in _constants(jaxpr):
-        is_key = isinstance(constant, jax.Array) and jax.dtypes.issubdtype(
-            constant.dtype, jax.dtypes.prng_key
-        )
+        is_key = isinstance(constant, jax.Array) and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     return Traced(digest.hexdigest(), jaxpr, shapes)
 

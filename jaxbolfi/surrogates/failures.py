@@ -118,9 +118,7 @@ def fit_failures(x: Floats, failed: Bools) -> FailureModel | None:
         options = [_search(z[searched], failed[searched], quadrics) for quadrics in (False, True)]
         if len(searched) < len(z):
             options = [_backfit(z, failed, option) for option in options]
-        regions = min(
-            options, key=lambda rs: _Runs.given(z, failed, rs).score(None) + sum(r.cost(z) for r in rs)
-        )
+        regions = min(options, key=lambda rs: _Runs.given(z, failed, rs).score(None) + sum(r.cost(z) for r in rs))
     forms, faces = (np.zeros((MAX_REGIONS, rows, z.shape[1])) for rows in (z.shape[1], _MAX_FACES))
     forms[len(regions) :, 0, 0] = -80
     for k, region in enumerate(regions):
@@ -272,9 +270,7 @@ def _fitted(region: _Quadric, runs: _Runs, to_beat: float = math.inf) -> _Quadri
         log_success = runs.others - _softplus(logits) - _softplus(-ceiling)
         odds = np.exp(log_success) / -np.expm1(log_success)
         at_random = math.exp(-_softplus(ceiling))
-        slopes = np.column_stack(
-            [np.full(len(logits), at_random), -np.exp(-_softplus(-logits))[:, None] * features]
-        )
+        slopes = np.column_stack([np.full(len(logits), at_random), -np.exp(-_softplus(-logits))[:, None] * features])
         gradient, information = np.where(runs.failed, -odds, 1.0) @ slopes, (slopes.T * odds) @ slopes
         gradient[0] += at_random - 0.5
         information[0, 0] += at_random * (1 - at_random)

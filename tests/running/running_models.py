@@ -29,9 +29,7 @@ def problem(simulator=ten_draws, timeout=None, **options):
 
     if simulator is not None and not isinstance(simulator, jb.HostSimulator):
         simulator = jb.HostSimulator(simulator, timeout=timeout)
-    return jb.Problem(
-        **{"prior": prior(), "simulator": simulator, "observed": OBSERVED, "summary": np.mean} | options
-    )
+    return jb.Problem(**{"prior": prior(), "simulator": simulator, "observed": OBSERVED, "summary": np.mean} | options)
 
 
 def runs_of(problem, budget=12, store=None, **options):

@@ -97,9 +97,7 @@ def test_an_executor_that_breaks_for_good_leaves_a_store_to_resume(tmp_path):
     problem = dies_once(tmp_path / "died")
     with spawned(1) as executor, pytest.raises(RuntimeError, match="worker died"):
         models.runs_of(problem, 20, tmp_path / "runs", executor=executor)
-    models.assert_same_runs(
-        models.runs_of(problem, 20, tmp_path / "runs"), models.runs_of(models.problem(), 20)
-    )
+    models.assert_same_runs(models.runs_of(problem, 20, tmp_path / "runs"), models.runs_of(models.problem(), 20))
 
 
 def test_asynchronous_workers_go_on_while_one_run_is_slow():

@@ -16,9 +16,7 @@ SD = 0.1**0.5
 
 
 def ks(result, low=-2, high=4):
-    return stats.kstest(
-        result.samples["mu"], stats.truncnorm((low - 1) / SD, (high - 1) / SD, 1, SD).cdf
-    ).statistic
+    return stats.kstest(result.samples["mu"], stats.truncnorm((low - 1) / SD, (high - 1) / SD, 1, SD).cdf).statistic
 
 
 def test_a_failing_region_is_avoided_and_gets_no_mass():
@@ -129,3 +127,25 @@ def test_a_full_disk_stops_the_study_and_blames_no_parameters(tmp_path):
     (tmp_path / "full").unlink()
     resumed = models.runs_of(models.problem(simulator), store=tmp_path / "runs")
     models.assert_same_runs(resumed, models.runs_of(models.problem()))
+
+
+def test_none_or_a_lone_nan_is_a_failure_from_the_first_run_on():
+    signals = [None, np.nan, [np.inf, 1]]
+    runs = models.runs_of(models.problem(lambda rng, theta: signals.pop() if signals else np.ones(10)))
+    assert runs.failed.tolist() == [True] * 3 + [False] * 9
+
+
+def test_ctrl_c_without_a_store_leaves_the_runs_on_the_exception():
+    calls = []
+
+    def simulator(rng, theta):
+        calls.append(theta)
+        if len(calls) == 25:
+            signal.default_int_handler(signal.SIGINT, None)
+        return models.ten_draws(rng, theta)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        jb.infer(models.problem(simulator), budget=40, seed=0)
+    assert len(caught.value.study.simulations) == 24
+    caught.value.study.run()
+    models.assert_same_runs(caught.value.study.simulations, jb.infer(models.problem(), budget=40, seed=0).simulations)

@@ -25,8 +25,9 @@ def make(calls):
     def simulator(rng, theta):
         models.log(calls, theta["mu"])
         if len(models.logged(calls)) >= int(os.environ["STALL"]):
-            (calls.parent / "stalled").touch()
+            models.log(calls.parent / "stalled", theta["mu"])
             time.sleep(600)
+        models.log(calls.parent / "returned", theta["mu"])
         return models.ten_draws(rng, theta)
     return simulator
 
@@ -39,7 +40,12 @@ jb.infer(problem, budget=40, seed=0, store=folder / "runs", executor=workers or 
 
 def test_a_study_that_is_killed_and_interrupted_ends_as_the_unbroken_one(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    store, calls, kept = tmp_path / "runs", tmp_path / "calls", {}
+    store, stalled, returned = (tmp_path / name for name in ("runs", "stalled", "returned"))
+
+    def all_that_returned_are_stored_once():
+        table = jb.read_store(store)
+        return sorted(table["mu"][table["status"] != "pending"].map(str)) == sorted(models.logged(returned))
+
     for stall, number, workers, timeout in [
         (6, signal.SIGKILL, 2, 500),
         (13, signal.SIGINT, 2, 0),
@@ -49,8 +55,8 @@ def test_a_study_that_is_killed_and_interrupted_ends_as_the_unbroken_one(tmp_pat
         command = [sys.executable, tmp_path / "script.py", tmp_path, str(workers), str(timeout)]
         with subprocess.Popen(command, env=environment, start_new_session=True) as script:
             try:
-                models.wait_until(lambda: (tmp_path / "stalled").exists() or script.poll() is not None)
-                assert script.poll() is None
+                models.wait_until(lambda busy=workers or 1: len(models.logged(stalled)) == busy)
+                models.wait_until(all_that_returned_are_stored_once)
                 with pytest.raises(jb.StoreError, match="one writer"):
                     jb.Study(models.problem(None), seed=0, store=store)
                 family = [child.pid for child in psutil.Process(script.pid).children(recursive=True)]
@@ -60,13 +66,8 @@ def test_a_study_that_is_killed_and_interrupted_ends_as_the_unbroken_one(tmp_pat
             finally:
                 script.kill()
         models.wait_until(lambda family=family: all(map(models.is_gone, family)), 30)
-        (tmp_path / "stalled").unlink()
-        table, started = jb.read_store(store), models.logged(calls)
-        assert set(table["status"]) == {"ok", "pending"}
-        done = set(table["mu"][table["status"] == "ok"].map(str))
-        assert len(set(started) - done) <= max(1, 2 * workers) and done > set(kept)
-        assert all(started.count(mu) == count for mu, count in kept.items())
-        kept = {mu: started.count(mu) for mu in done}
+        stalled.unlink()
+        assert all_that_returned_are_stored_once()
 
     with jb.Study(models.problem(None), seed=0, budget=40, store=store) as study:
         while trials := study.pending or study.ask():

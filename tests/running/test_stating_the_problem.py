@@ -70,9 +70,7 @@ def test_named_data_are_matched_by_name(table, host):
 
 def test_tuples_of_unequal_parts_and_named_tuples():
     Pair = collections.namedtuple("Pair", "total parts")
-    problem = state(
-        lambda key, theta: Pair(theta["mu"], jnp.ones(2)), (1, [2, 3]), summary=lambda y: y.parts / y.total
-    )
+    problem = state(lambda key, theta: Pair(theta["mu"], jnp.ones(2)), (1, [2, 3]), summary=lambda y: y.parts / y.total)
     np.testing.assert_array_equal(problem.simulate({"mu": [2]}, 0), [[0.5, 0.5]])
     problem = state(jb.HostSimulator(lambda rng, theta: [theta["mu"], [1, 2]]), (1, [2, 3]))
     np.testing.assert_array_equal(problem.simulate({"mu": [2]}, 0), [[2, 1, 2]])
@@ -158,9 +156,7 @@ def test_numpy_code_and_frozen_noise_are_refused_with_advice(simulator):
 
 
 def test_a_simulator_without_noise_and_a_fixed_random_design_are_accepted():
-    assert state(lambda key, theta: theta["mu"] * np.arange(4)).simulate({"mu": [2]}, 0).tolist() == [
-        [0, 2, 4, 6]
-    ]
+    assert state(lambda key, theta: theta["mu"] * np.arange(4)).simulate({"mu": [2]}, 0).tolist() == [[0, 2, 4, 6]]
     problem = state(lambda key, theta: four(key, theta) * np.random.default_rng(0).normal(size=4))
     assert np.ptp(problem.simulate({"mu": [2, 2]}, 0), axis=0).all()
 
@@ -211,6 +207,14 @@ def test_the_simulator_runs_in_the_users_precision_and_their_arrays_stay_usable(
         direct = jax.jit(lambda: simulator(jax.random.key(trial.seed), trial.theta) + 0 * low)()
     assert direct.dtype == (np.float64 if float64 else np.float32)
     np.testing.assert_allclose(study.simulations.summaries[0], direct, atol=1e-12 if float64 else 1e-5)
+
+
+def test_a_prior_too_narrow_for_float32_is_refused():
+    narrow = {"mu": dist.Uniform(1e7, 1e7 + 1)}
+    with pytest.raises(ValueError, match="float32.*'mu'"):
+        jb.Problem(narrow, four, NUMBERS)
+    with jax.enable_x64(True):
+        assert jb.Problem(narrow, four, NUMBERS).compiled.float64
 
 
 def test_a_study_compiles_its_simulator_once_and_an_equal_problem_not_at_all():
@@ -280,9 +284,7 @@ print(*problem.simulate({"mu": np.arange(13)}, 0).ravel(), min(shards))
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     *values, shards = subprocess.check_output([sys.executable, "-c", script], env=os.environ | flags).split()
     assert int(shards) == 3
-    np.testing.assert_allclose(
-        np.array(values, float), state().simulate({"mu": np.arange(13)}, 0).ravel(), atol=1e-5
-    )
+    np.testing.assert_allclose(np.array(values, float), state().simulate({"mu": np.arange(13)}, 0).ravel(), atol=1e-5)
 
 
 @settings(derandomize=True, max_examples=10, deadline=None)

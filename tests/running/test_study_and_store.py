@@ -38,9 +38,7 @@ def test_ask_and_tell_in_any_order_across_openings_give_what_infer_gives(path):
             if not study.ask():
                 result = study.result()
                 break
-    np.testing.assert_array_equal(
-        result.samples["mu"], jb.infer(models.problem(), budget=40, seed=1).samples["mu"]
-    )
+    np.testing.assert_array_equal(result.samples["mu"], jb.infer(models.problem(), budget=40, seed=1).samples["mu"])
 
 
 def test_what_tell_refuses_leaves_the_trial_open():
@@ -125,9 +123,7 @@ def test_a_second_call_resumes_a_larger_budget_extends_and_other_analyses_reuse(
     first = infer(30)
     np.testing.assert_array_equal(infer(30).samples["mu"], first.samples["mu"])
     assert len(calls) == 30 and len(infer(50).simulations) == len(calls) == 50
-    np.testing.assert_array_equal(
-        infer(50, summary=np.median).simulations.summaries[:, 0], np.median(calls, 1)
-    )
+    np.testing.assert_array_equal(infer(50, summary=np.median).simulations.summaries[:, 0], np.median(calls, 1))
     assert infer(50, observed=models.OBSERVED + 1).samples["mu"].mean() == pytest.approx(2, abs=0.25)
     runs = models.runs_of(models.problem(simulator, discrepancy=lambda a, b: abs(a - b)), 50, path)
     np.testing.assert_allclose(runs.discrepancies, abs(np.mean(calls, 1) - 1))
@@ -271,9 +267,7 @@ def test_a_store_that_cannot_grow_keeps_its_runs_and_resumes(path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert 0 < (jb.read_store(path)["status"] == "ok").sum() < 100
-    models.assert_same_runs(
-        models.runs_of(models.problem(), 100, path), models.runs_of(models.problem(), 100)
-    )
+    models.assert_same_runs(models.runs_of(models.problem(), 100, path), models.runs_of(models.problem(), 100))
 
 
 def test_a_store_of_format_1_opens_and_goes_on(path):
