@@ -46,6 +46,7 @@ class Engine:
     ) -> None:
         if not isinstance(surrogate, DiscrepancyGP | SummaryGP):
             raise TypeError(f"surrogate must be a DiscrepancyGP(...) or a SummaryGP(...); got {surrogate!r}.")
+        default = "randmaxvar" if isinstance(surrogate, DiscrepancyGP) else "posterior"
         allowed = ["posterior", "prior", *(RULES if isinstance(surrogate, DiscrepancyGP) else ())]
         if acquisition is not None and acquisition not in allowed:
             raise ValueError(
@@ -54,7 +55,7 @@ class Engine:
         self.prior, self.observed, self.summary_labels = prior, observed, summary_labels
         self.surrogate, self.acquisition, self.seed, self.budget = (
             surrogate,
-            acquisition or "posterior",
+            acquisition or default,
             seed,
             budget,
         )

@@ -27,7 +27,8 @@ class DiscrepancyGP:
     """The likelihood is P(discrepancy < h) = Φ((h - m) / s), for the GP's predictive mean m and sd s.
 
     Attributes:
-        threshold: h, in the discrepancy's own units. By default, the smallest m at any run.
+        threshold: h, in the discrepancy's own units. By default, one noise sd below the smallest m, which
+            about one run in six at the best parameters would meet; and never below the smallest discrepancy seen.
         kernel: "squared_exponential", "matern52", "matern32" or a tinygp kernel. Its amplitude and one length
             scale for each parameter are fitted.
         transform: "none", "sqrt" or "log". By default, the one that predicts the runs best.
@@ -92,7 +93,8 @@ class DiscrepancyFit(Fit):
 
     def _set_threshold(self, threshold: float | None) -> None:
         if threshold is None:
-            self.observed = self.predict(self.x).mean.min(0)
+            mean, _, noise_sd = self.predict(self.x)
+            self.observed = np.maximum((mean - noise_sd)[mean.argmin()], self.targets.min())
             self.threshold = float(self.transform.inverse(self.observed)[0])
             return
         if self.transform.name != "none" and threshold <= self.transform.origin:
