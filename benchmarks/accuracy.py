@@ -162,7 +162,7 @@ def report_evidence(name, target, records, args):
 
 
 def report_baseline(method, records, args):
-    label = f"{method}, Gaussian mean, 10^6 runs: KS to the exact posterior, worst of {len(records)}"
+    label = f"{method}, Gaussian mean, 10^6 runs: KS, worst of {len(records)}"
     report(label, values(records, "ks").max(), at_most=0.04)
 
 

@@ -143,4 +143,4 @@ def report(label, value, at_least=-math.inf, at_most=math.inf, note=""):
     """Print a row beside its target."""
     bounds = [f"{sign} {b:.4g}" for sign, b in ((">=", at_least), ("<=", at_most)) if math.isfinite(b)]
     verdict = "" if not bounds else "met" if at_least <= value <= at_most else "MISSED"
-    print(f"{label:<72} {value:>9.4g}  {', '.join(bounds):<16} {verdict:<6}  {note}".rstrip(), flush=True)
+    print(f"{label:<80} {value:>9.4g}  {', '.join(bounds):<16} {verdict:<6}  {note}".rstrip(), flush=True)

@@ -187,8 +187,11 @@ def gpu_against_cpu(workload, tolerance, bench, **settings):
     report(f"{bench.row}: largest difference in the answers", gap.max(), at_most=tolerance)
 
 
-def other_benchmark(module, bench):
-    subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], cwd=harness.ROOT, check=True)
+def other_benchmark(module, selection, bench):
+    """These print their own rows and keep no records."""
+    args = bench.args
+    shared = ["--device", args.device, "--data", args.data.resolve(), "--results", args.results.resolve()]
+    subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *selection, *shared], cwd=harness.ROOT, check=True)
 
 
 def _inference(name, runs, **settings):
@@ -238,8 +241,8 @@ ROWS = {
     "abc-rejection": rejection,
     **{f"abc-smc-{draws}": partial(smc, draws) for draws in (1000, 10_000)},
     "elfi-slcp": partial(against_elfi, "slcp", 500),
-    "mixture": partial(other_benchmark, "mixture"),
-    "running": partial(other_benchmark, "running"),
+    "mixture": partial(other_benchmark, "mixture", ["speed"]),
+    "running": partial(other_benchmark, "running", ["--only", "asynchronous", "overhead"]),
     "gpu-simulation": partial(gpu_against_cpu, "simulate", 1e-4, name="ma2", runs=10**7),
     "gpu-gp": partial(gpu_against_cpu, "exact_gp", 1e-6, runs=5000, steps=5),
 }

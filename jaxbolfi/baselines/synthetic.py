@@ -22,7 +22,7 @@ _RIDGE = 1e-10  # Of the variance under the prior. It makes constant and repeate
 class GaussianFits(NamedTuple):
     """At each point, from n successful runs of k summaries with mean m and scatter matrix M."""
 
-    count: Floats
+    successes: Floats
     """n, or 0 where there are too few to estimate M."""
     log_det: Floats
     distance: Floats
@@ -34,17 +34,17 @@ class GaussianFits(NamedTuple):
 
         It is π^(−k/2) Γ((n−1)/2) / Γ((n−k−1)/2) (n/(n−1))^(k/2) |M|^(−½) (1 − distance·n/(n−1))₊^((n−k−3)/2).
         """
-        k, n = self.size, np.maximum(self.count, self.size + 4)
+        k, n = self.size, np.maximum(self.successes, self.size + 4)
         constant = special.gammaln((n - 1) / 2) - special.gammaln((n - k - 1) / 2)
         constant += k / 2 * np.log(n / (n - 1) / np.pi)
         with np.errstate(divide="ignore"):
             kernel = (n - k - 3) / 2 * np.log(np.maximum(1 - self.distance * n / (n - 1), 0))
-            return np.log(self.count) + constant - self.log_det / 2 + kernel
+            return np.log(self.successes) + constant - self.log_det / 2 + kernel
 
     def log_plug_in(self) -> Floats:
         """log n·N(s; m, M/n), up to a constant. It is biased, but never zero far from the data."""
         with np.errstate(divide="ignore"):
-            return (1 + self.size / 2) * np.log(self.count) - (self.log_det + self.count * self.distance) / 2
+            return (1 + self.size / 2) * np.log(self.successes) - (self.log_det + self.successes * self.distance) / 2
 
 
 @numerics()

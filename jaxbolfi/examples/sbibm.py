@@ -86,10 +86,10 @@ def prevalence(beta: Array, gamma: Array) -> Array:
 
 def _positive_tests(key: Array, theta: Theta) -> Array:
     # A binomial by its inverse CDF, which compiles several times faster than `jax.random.binomial`.
-    share = jnp.clip(prevalence(theta["beta"], theta["gamma"]), 1e-30, 1 - 1e-6)
+    share = jnp.clip(prevalence(theta["beta"], theta["gamma"]), 1e-30, 1 - 1e-6)[:, None]
     k = np.arange(1001)
     log_choose = np.concatenate([[0], np.cumsum(np.log(k[:0:-1] / k[1:]))])
-    mass = jnp.exp(log_choose + jnp.outer(jnp.log(share), k) + jnp.outer(jnp.log1p(-share), 1000 - k))
+    mass = jnp.exp(log_choose + jnp.log(share) * k + jnp.log1p(-share) * (1000 - k))
     cdf = jnp.cumsum(mass, axis=1)
     return jnp.sum(cdf < jax.random.uniform(key, (10, 1)) * cdf[:, -1:], axis=1, dtype=share.dtype)
 
