@@ -40,7 +40,7 @@ class DiscrepancyGP:
     """
 
     threshold: float | None = None
-    kernel: str | kernels.Kernel = "squared_exponential"
+    kernel: str | kernels.Kernel = "matern52"
     transform: str | None = None
     varying_noise: bool = True
     trend: bool = True
