@@ -48,15 +48,20 @@ def advance(
     """Run the chains in `states` for a sweep per row of `keys` (sweeps, chains, 2) and `proposals` (sweeps,).
 
     Returns the last states and the trace, chains first. All chains share `proposals`, so a sweep without
-    moves skips them even under `vmap`.
+    moves skips them even under `vmap`. A negative entry is padding, and skips the sweep too.
     """
+    size = points.blocks.shape[0] * points.blocks.shape[2]
 
-    def chain(keys: Array, state: State) -> tuple[State, tuple[State, Info]]:
-        def once(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[State, Info]]:
-            key = jax.random.wrap_key_data(inputs[0], impl="threefry2x32")
-            state, info = step(model, points, key, state, inputs[1], keep_labels)
-            return state, (state, info)
+    def sweep_once(state: State, key: Array, proposals: Array) -> tuple[State, Info]:
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        return step(model, points, key, state, proposals, keep_labels)
 
-        return lax.scan(once, state, (keys, proposals))
+    def rest(state: State, *_: Array) -> tuple[State, Info]:
+        labels = jnp.zeros(size, jnp.int16) if keep_labels else None
+        return state, Info(jnp.zeros_like(state.log_weights), jnp.int32(0), labels)
 
-    return jax.vmap(chain, (1, 0))(keys, states)
+    def once(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[State, Info]]:
+        state, info = lax.cond(inputs[1] >= 0, sweep_once, rest, state, *inputs)
+        return state, (state, info)
+
+    return jax.vmap(lambda keys, state: lax.scan(once, state, (keys, proposals)), (1, 0))(keys, states)

@@ -1,5 +1,7 @@
 """Statistics of one quantity, from draws of shape (chains, draws)."""
 
+from functools import lru_cache
+
 import numpy as np
 
 
@@ -18,11 +20,19 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    order = draws.argsort(axis=None)
+    edges = np.r_[0, np.flatnonzero(np.diff(draws.ravel()[order])) + 1, draws.size]  # of runs of ties
+    scores = np.empty(draws.size)
+    scores[order] = np.repeat(_score_table(draws.size)[edges[:-1] + edges[1:]], np.diff(edges))
+    return scores.reshape(draws.shape)
+
+
+@lru_cache(maxsize=1)
+def _score_table(size: int) -> np.ndarray:
+    """Φ⁻¹((r − 3/8) / (size + 1/4)) for the ranks r = 1/2, 1, 3/2, ...; tied draws share their mean rank."""
     from scipy.special import ndtri
 
-    _, places, repeats = np.unique(draws, return_inverse=True, return_counts=True)
-    ranks = np.cumsum(repeats) - (repeats - 1) / 2
-    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[places].reshape(draws.shape)
+    return ndtri((np.arange(1, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
 
 
 def _variances(chains: np.ndarray) -> tuple[np.floating, np.floating]:

@@ -24,7 +24,9 @@ class Components(NamedTuple):
 
 def permute(array: np.ndarray, orders: np.ndarray) -> np.ndarray:
     """`array` (draws, K, ...) with each draw's components in that draw's order."""
-    return array[np.arange(len(orders))[:, None], orders]
+    count, components = orders.shape
+    rows = orders + components * np.arange(count)[:, None]
+    return array.reshape(count * components, *array.shape[2:]).take(rows, axis=0)
 
 
 def relabel(draws: Components, groups: np.ndarray) -> np.ndarray:

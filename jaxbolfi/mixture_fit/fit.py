@@ -157,19 +157,19 @@ def _run(
     """
     chains, components, dimension = states.means.shape
     if jax.default_backend() == "cpu":  # blocks that stay in cache
-        widest, work = max(64, min(2048, 2**19 // (chains * components * dimension))), 2**20
+        widest, work = max(64, min(2048, 2**19 // (chains * components * dimension))), 2**22
     else:  # blocks that fill the device
         widest, work = max(64, 2**27 // (chains * components * dimension**2)), 2**26
     points = make_points(data, widest)
-    stretch = int(np.clip(work // (chains * points.blocks.size), 1, 125))
-    model, points, states = jax.device_put((model, points, states))
+    stretch = int(np.clip(work // (chains * points.blocks.size), 1, 500))
+    points = points._replace(blocks=jax.device_put(points.blocks))
 
     kept = []
     with progress_bar(len(proposals), "sweep", progress) as bar:
         for first in range(0, len(proposals), stretch):
             moves = proposals[first : first + stretch]
             keys = rng.integers(2**32, size=(stretch, chains, 2), dtype=np.uint32)
-            states, trace = _advance(model, points, keys, states, pad(moves, stretch), keep_labels=keep_labels)
+            states, trace = _advance(model, points, keys, states, pad(moves, stretch, -1), keep_labels=keep_labels)
             wanted = np.s_[:, max(warmup - first, 0) : len(moves)]
             kept.append(jax.tree.map(lambda leaf, rows=wanted: leaf[rows].copy(), fetch(trace)))
             bar.update(len(moves))
