@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbolfi.mixture.linalg import diagonal_matrix, product, whitener
 from jaxbolfi.mixture.model import CovariancePrior, Model, State
@@ -9,7 +10,9 @@ from jaxbolfi.mixture.noise import Noise
 from jaxbolfi.mixture.points import Points, Tally, draw_labels
 
 
-def sweep(model: Model, points: Points, key: Array, state: State) -> tuple[State, tuple[Array, Array]]:
+def sweep(
+    model: Model, points: Points, key: Array, state: State, overrelaxation: ArrayLike = 0.0
+) -> tuple[State, tuple[Array, Array]]:
     """One sweep. Returns the new state, with the number of points in each component and the padded labels."""
     noise = Noise(key, state.means.dtype)
     tally, labels = draw_labels(noise, points, state)
@@ -23,7 +26,7 @@ def sweep(model: Model, points: Points, key: Array, state: State) -> tuple[State
         state = state._replace(whiteners=jnp.broadcast_to(whiteners, state.whiteners.shape))
         if prior.rate is not None:
             state = state._replace(spread=draw_spread(noise, prior, whiteners))
-    return state._replace(means=draw_means(noise, model, state, tally)), (tally.counts, labels)
+    return state._replace(means=draw_means(noise, model, state, tally, overrelaxation)), (tally.counts, labels)
 
 
 def draw_log_weights(noise: Noise, concentration: Array, counts: Array) -> Array:
@@ -53,11 +56,17 @@ def draw_spread(noise: Noise, prior: CovariancePrior, whiteners: Array) -> Array
     return jnp.exp(noise.log_gamma(shapes)) / rates
 
 
-def draw_means(noise: Noise, model: Model, state: State, tally: Tally) -> Array:
-    """μ ~ N(P⁻¹(Σ⁻¹ Σᵢ xᵢ + m / s²), P⁻¹) with P = nΣ⁻¹ + diag(1 / s²), as a step from the current mean."""
+def draw_means(noise: Noise, model: Model, state: State, tally: Tally, overrelaxation: ArrayLike) -> Array:
+    """μ ~ N(P⁻¹(Σ⁻¹ Σᵢ xᵢ + m / s²), P⁻¹) with P = nΣ⁻¹ + diag(1 / s²), as a step from the current mean.
+
+    With `overrelaxation` a, the draw has correlation −a with the current mean (Adler 1981). That keeps the
+    conditional, and offsets the positive correlation that the labels bring.
+    """
     precisions = product(state.whiteners.mT, state.whiteners)
     prior_precisions = model.mean_scale**-2
     pull = product(precisions, tally.sums[..., None])
     pull += (prior_precisions * (model.mean_centre - state.means))[..., None]
     root = whitener(tally.counts[:, None, None] * precisions + diagonal_matrix(prior_precisions))
-    return state.means + product(root.mT, product(root, pull) + noise.normal(*pull.shape))[..., 0]
+    drift = (1 + overrelaxation) * product(root, pull)
+    jitter = jnp.sqrt(1 - overrelaxation**2) * noise.normal(*pull.shape)
+    return state.means + product(root.mT, drift + jitter)[..., 0]

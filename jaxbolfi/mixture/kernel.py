@@ -21,47 +21,59 @@ class Info(NamedTuple):
 
 
 def step(
-    model: Model, points: Points, key: Array, state: State, proposals: Any = 2, keep_labels: bool = False
+    model: Model,
+    points: Points,
+    key: Array,
+    state: State,
+    proposals: Any = 2,
+    overrelaxation: Any = 0.0,
+    keep_labels: bool = False,
 ) -> tuple[State, Info]:
-    """`proposals` Metropolis moves, then a Gibbs sweep. `proposals` may be traced."""
+    """`proposals` Metropolis moves, then a Gibbs sweep. All but `keep_labels` may be traced."""
     model, points, state = jax.tree.map(jnp.asarray, (model, points, state))
     accepted = jnp.int32(0)
     if len(state.means) > 1 and not (isinstance(proposals, int) and proposals == 0):
         # `jump` draws only from keys folded from this one, so the sweep may use it as it is.
         moves = functools.partial(jump, model, points, key, proposals=proposals)
         state, accepted = lax.cond(proposals > 0, moves, lambda state: (state, jnp.int32(0)), state)
-    state, (counts, labels) = sweep(model, points, key, state)
+    state, (counts, labels) = sweep(model, points, key, state, overrelaxation)
     return state, Info(counts, accepted, labels if keep_labels else None)
 
 
 def build_kernel(
-    model: Model, points: Points, *, proposals: int = 2, keep_labels: bool = False
+    model: Model, points: Points, *, proposals: int = 2, overrelaxation: float = 0.0, keep_labels: bool = False
 ) -> Callable[[Array, State], tuple[State, Info]]:
     """The pure kernel `(key, state) -> (state, info)`, in the caller's precision; see `step`."""
     model, points = jax.tree.map(jnp.array, (model, points))
-    return functools.partial(step, model, points, proposals=proposals, keep_labels=keep_labels)
+    return functools.partial(
+        step, model, points, proposals=proposals, overrelaxation=overrelaxation, keep_labels=keep_labels
+    )
+
+
+class Schedule(NamedTuple):
+    """A row for each sweep. All chains share `proposals`, so a sweep without moves skips them under `vmap`."""
+
+    keys: Any  # (sweeps, chains, 2), raw
+    proposals: Any  # negative for padding, which skips the sweep too
+    overrelaxation: Any
 
 
 def advance(
-    model: Model, points: Points, keys: Array, states: State, proposals: Array, keep_labels: bool
+    model: Model, points: Points, schedule: Schedule, states: State, keep_labels: bool
 ) -> tuple[State, tuple[State, Info]]:
-    """Run the chains in `states` for a sweep per row of `keys` (sweeps, chains, 2) and `proposals` (sweeps,).
-
-    Returns the last states and the trace, chains first. All chains share `proposals`, so a sweep without
-    moves skips them even under `vmap`. A negative entry is padding, and skips the sweep too.
-    """
+    """Run the chains in `states` through `schedule`. Returns the last states and the trace, chains first."""
     size = points.blocks.shape[0] * points.blocks.shape[2]
 
-    def sweep_once(state: State, key: Array, proposals: Array) -> tuple[State, Info]:
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        return step(model, points, key, state, proposals, keep_labels)
+    def work(state: State, row: Schedule) -> tuple[State, Info]:
+        key = jax.random.wrap_key_data(row.keys, impl="threefry2x32")
+        return step(model, points, key, state, row.proposals, row.overrelaxation, keep_labels)
 
-    def rest(state: State, *_: Array) -> tuple[State, Info]:
+    def rest(state: State, _: Schedule) -> tuple[State, Info]:
         labels = jnp.zeros(size, jnp.int16) if keep_labels else None
         return state, Info(jnp.zeros_like(state.log_weights), jnp.int32(0), labels)
 
-    def once(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[State, Info]]:
-        state, info = lax.cond(inputs[1] >= 0, sweep_once, rest, state, *inputs)
+    def once(state: State, row: Schedule) -> tuple[State, tuple[State, Info]]:
+        state, info = lax.cond(row.proposals >= 0, work, rest, state, row)
         return state, (state, info)
 
-    return jax.vmap(lambda keys, state: lax.scan(once, state, (keys, proposals)), (1, 0))(keys, states)
+    return jax.vmap(functools.partial(lax.scan, once), (0, Schedule(1, None, None)))(states, schedule)

@@ -32,19 +32,21 @@ def chain_findings(convergence: Mapping[str, tuple[float, float]], draws: int) -
 
 
 def vacancy_findings(vacancies: Mapping[int, float]) -> Iterator[Finding]:
-    """From the share of draws in which each component in use is empty."""
+    """From the share of draws in which each component that should hold points is empty."""
     for k, share in vacancies.items():
         if share > 0.01:
             yield Finding(
                 "empty",
                 f"Component {k} is empty in {share:.0%} of the draws, and there it only repeats its prior.",
-                "Its mean and variance reflect that prior; quote its median, or select draws with counts > 0.",
+                "Select its draws with counts > 0, or try fewer components or a narrower mean_prior.",
                 serious=False,
             )
 
 
 def data_findings(data: Floats, names: Sequence[str], covariances: Floats | None) -> Iterator[Finding]:
     """`covariances` (m, d, d) are draws for the occupied components; None where they are known."""
+    if covariances is not None and len(data) == 1:
+        yield Finding("points", "One point says nothing about a scale.", "Give scales, or more data.")
     for j, name in enumerate(names):
         ordered = np.sort(data[:, j])
         yield from _outliers(ordered, name)

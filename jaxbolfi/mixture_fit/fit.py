@@ -8,7 +8,7 @@ import numpy as np
 from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, fetch, numerics, pad
 from jaxbolfi.compiling import kernel
-from jaxbolfi.mixture.kernel import Info, advance
+from jaxbolfi.mixture.kernel import Info, Schedule, advance
 from jaxbolfi.mixture.model import Model, State
 from jaxbolfi.mixture.points import log_likelihood, make_points
 from jaxbolfi.mixture.start import initial_state, residual_scales, spread_out_means
@@ -23,6 +23,7 @@ _SETTLING_SWEEPS = 8  # no moves yet: while the scales are far off, any merger l
 _SEARCH_SWEEPS = 45  # up to here, many moves in each sweep, to find the main mode
 _MOVE_PERIOD = 20  # later, only one sweep in so many tries any
 _SEARCHES = 3
+_OVERRELAXATION = 0.3  # more would slow the mixing of the squares of well separated means
 _LARGE, _SUBSAMPLE = 4096, 2048  # with more points than the first, the search uses the second
 
 # The pass over the points is pure arithmetic, and gains from AVX-512 where a CPU has it.
@@ -169,7 +170,10 @@ def _run(
         for first in range(0, len(proposals), stretch):
             moves = proposals[first : first + stretch]
             keys = rng.integers(2**32, size=(stretch, chains, 2), dtype=np.uint32)
-            states, trace = _advance(model, points, keys, states, pad(moves, stretch, -1), keep_labels=keep_labels)
+            # Overrelaxed means overshoot, which helps only once the search is over.
+            overrelaxation = _OVERRELAXATION * (first + np.arange(stretch) >= _SEARCH_SWEEPS)
+            schedule = Schedule(keys, pad(moves, stretch, -1), overrelaxation)
+            states, trace = _advance(model, points, schedule, states, keep_labels=keep_labels)
             wanted = np.s_[:, max(warmup - first, 0) : len(moves)]
             kept.append(jax.tree.map(lambda leaf, rows=wanted: leaf[rows].copy(), fetch(trace)))
             bar.update(len(moves))

@@ -76,7 +76,9 @@ class MixtureResult:
             labels = np.take_along_axis(slots, info.labels[:, : len(data)], 1).reshape(chains, draws, -1)
 
         some = evenly(len(counts), 1000)
-        inferred = None if model.covariance_prior is None else covariances[some][counts[some] > 1]
+        inferred = (
+            None if model.covariance_prior is None else covariances[some][counts[some] >= min(2, counts[some].max())]
+        )
         counts = counts.reshape(chains, draws, components)
         diagnostics = _diagnose(data, names, model, samples, counts, inferred)
         return cls(samples, counts, labels, diagnostics, data, names, model, states)
@@ -219,12 +221,14 @@ def _diagnose(
     covariances: Floats | None,
 ) -> Diagnostics:
     used = _used(counts)
+    sparse = model.concentration is not None and model.concentration.min() < 1
+    expected = used if sparse else range(len(model.groups))
     measured = {name: rhat_and_ess(draws) for name, draws in _unknowns(model, samples, used).items()}
     convergence = {name: pair for name, pair in measured.items() if not math.isnan(pair[1])}
     findings = (
         *data_findings(data, names, covariances),
         *chain_findings(convergence, counts.shape[1]),
-        *vacancy_findings({k: float(np.mean(counts[..., k] == 0)) for k in used}),
+        *vacancy_findings({k: float(np.mean(counts[..., k] == 0)) for k in expected}),
     )
     rhats, sizes = zip(*(convergence.values() or [(math.nan, math.nan)]), strict=True)
     return Diagnostics(findings, {"rhat": max(rhats), "ess": min(sizes)})

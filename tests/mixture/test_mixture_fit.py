@@ -113,6 +113,11 @@ def test_one_component_has_the_conjugate_posterior():
     assert stats.kstest(scales[:, ::4].ravel() ** 2, exact.cdf).pvalue > 1e-3
 
 
+def test_a_scale_from_one_point_is_not_reliable():
+    with pytest.warns(UnreliableResultWarning, match="One point"):
+        fit_mixture([3], components=1, seed=0, variance_prior=dist.InverseGamma(3.0, 5.0))
+
+
 def test_many_points_in_several_blocks():
     data = two_means.data(5000)
     means = two_means.fit(data, init=[-500, 900], warmup=20, draws=300).samples["means"]

@@ -115,8 +115,10 @@ def run(model, transition):
 
 
 def sweeps(model, points, key, state):
-    keys = jax.random.split(key, 4)
-    return jax.lax.scan(lambda state, key: (gibbs.sweep(model, points, key, state)[0], None), state, keys)[0]
+    def once(state, row):
+        return gibbs.sweep(model, points, row[0], state, overrelaxation=row[1])[0], None
+
+    return jax.lax.scan(once, state, (jax.random.split(key, 4), np.array([0.0, 0.3, 0.0, 0.6])))[0]
 
 
 def jumps(model, points, key, state):

@@ -39,8 +39,9 @@ def test_noise_has_the_stated_distributions():
         assert stats.kstest(draws, stats.loggamma(shape).cdf).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("dimension", [1, 3])
-def test_passes_over_padded_blocks_match_scipy(dimension):
+@pytest.mark.parametrize(("dimension", "branch"), [(1, "cpu"), (3, "cpu"), (3, "default")])
+def test_passes_over_padded_blocks_match_scipy(dimension, branch, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda terms, **branches: branches[branch](terms))
     rng = np.random.default_rng(0)
     data, means = rng.normal(size=(3001, dimension)), rng.normal(size=(3, dimension))
     covariances = stats.wishart.rvs(5, np.eye(dimension) / 5, 3, rng).reshape(3, dimension, dimension)
