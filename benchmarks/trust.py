@@ -10,6 +10,7 @@ exact posterior at its own threshold. `--stage infer` only infers.
 
 import argparse
 import json
+import os
 import sys
 import time
 from functools import cache
@@ -63,10 +64,9 @@ def load(name, kind, observation, data):
     return problems.load(name, data, observation if name in problems.SBIBM else 1, discrepancy)
 
 
-@cache
-def importance_sample(case_key, size=300_000):
-    """Parameters, log weights and discrepancies, from the prior and three ever closer normal proposals."""
-    case, rng = load(*case_key), np.random.default_rng(0)
+def importance_sample(case, size=300_000):
+    """Rows of discrepancy, log weight and parameters, from the prior and three ever closer proposals."""
+    rng = np.random.default_rng(0)
     problem, prior = case.problem, case.problem.prior
     x, distances, proposals = np.empty((0, prior.dim)), np.empty(0), []
     for stage in range(4):
@@ -79,14 +79,21 @@ def importance_sample(case_key, size=300_000):
         x, distances = np.concatenate([x, new]), np.append(distances, found)
     log_prior = prior.log_prob(x)
     log_weights = log_prior - special.logsumexp([log_prior, *(p.logpdf(x) for p in proposals)], axis=0)
-    order = np.argsort(distances)
-    return case.flatten(prior.to_theta(x[order])), log_weights[order], distances[order]
+    table = np.column_stack([distances, log_weights, case.flatten(prior.to_theta(x))])[np.argsort(distances)]
+    far = table[100_000::10].copy()  # One in ten stands for the rest.
+    far[:, 1] += np.log(10)
+    return np.vstack([table[:100_000], far])
 
 
-def exact_at_threshold(case_key, threshold):
+def exact_at_threshold(case, threshold):
     """Draws given Δ < threshold, and the threshold used: raised until 1,000 effective runs pass."""
-    theta, log_weights, distances = importance_sample(case_key)
-    weights = np.exp(log_weights)
+    path = harness.CACHE / f"importance-{case.name}-{case.observation}.npy"
+    if not path.exists():
+        harness.CACHE.mkdir(exist_ok=True)
+        np.save(partial := path.with_suffix(f".{os.getpid()}.npy"), importance_sample(case))
+        partial.replace(path)
+    table = np.load(path)
+    distances, weights, theta = table[:, 0], np.exp(table[:, 1]), table[:, 2:]
     effective = np.cumsum(weights) ** 2 / np.cumsum(weights**2)
     passing = np.searchsorted(distances, threshold)
     count = passing + int(np.argmax(effective[passing:] >= 1000)) + 1
@@ -103,19 +110,17 @@ class Job(NamedTuple):
 
     @property
     def key(self):
-        return (
-            f"{'stopping' if self.stopping else 'verdict'} {self.kind} {self.name} {self.budget} {self.seed}"
-        )
+        return f"{'stopping' if self.stopping else 'verdict'} {self.kind} {self.name} {self.budget} {self.seed}"
 
-    def case_key(self, data):
-        return self.name, self.kind, 1 + self.seed % 3, data
+    def case(self, data):
+        return load(self.name, self.kind, 1 + self.seed % 3, data)
 
     def infer(self, data):
         import jaxbolfi as jb
         from jaxbolfi.diagnostics.default import diagnose
         from jaxbolfi.diagnostics.stopping import DEFAULT_TOLERANCE
 
-        case, checking = load(*self.case_key(data)), []
+        case, checking = self.case(data), []
 
         def timed(*arguments):
             began = time.perf_counter()
@@ -126,9 +131,7 @@ class Job(NamedTuple):
         problem, tolerance = case.problem, DEFAULT_TOLERANCE if self.stopping else None
         with mock.patch("jaxbolfi.result.diagnose", timed):
             began = time.perf_counter()
-            result = jb.infer(
-                problem, budget=self.budget, seed=self.seed, tolerance=tolerance, progress=False
-            )
+            result = jb.infer(problem, budget=self.budget, seed=self.seed, tolerance=tolerance, progress=False)
             seconds = time.perf_counter() - began
         record = {
             **self._asdict(),
@@ -143,13 +146,11 @@ class Job(NamedTuple):
         return {"draws": case.flatten(result.samples).astype(np.float32), "record": json.dumps(record)}
 
     def score(self, arrays, data):
-        record = json.loads(arrays["record"].item())
+        record, case = json.loads(arrays["record"].item()), self.case(data)
         if self.kind == "summaries":
-            reference = load(*self.case_key(data)).reference
+            reference = case.reference
         else:
-            reference, record["scored_threshold"] = exact_at_threshold(
-                self.case_key(data), record["threshold"]
-            )
+            reference, record["scored_threshold"] = exact_at_threshold(case, record["threshold"])
         return record | {"ks": scores.ks(arrays["draws"], reference)}
 
 
@@ -173,9 +174,7 @@ def report_verdicts(records, args):
         at_most=0.15,
         note=note,
     )
-    harness.report(
-        "Runs beyond the budget", max(values(records, "runs") - values(records, "budget")), at_most=0
-    )
+    harness.report("Runs beyond the budget", max(values(records, "runs") - values(records, "budget")), at_most=0)
 
 
 def report_stopping(records, args):
@@ -190,9 +189,7 @@ def report_stopping(records, args):
     harness.report(f"{title}: share with KS <= 0.12", good.mean(), at_least=0.9)
     harness.report(f"{title}: share that stopped before {STOPPING_BUDGET} runs", early.mean())
     if early.any():
-        harness.report(
-            f"{title}: share with KS <= 0.12 of those that stopped", good[early].mean(), at_least=0.9
-        )
+        harness.report(f"{title}: share with KS <= 0.12 of those that stopped", good[early].mean(), at_least=0.9)
     harness.report(f"{title}: median runs", np.median(values(records, "runs")))
 
 

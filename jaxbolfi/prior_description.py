@@ -36,9 +36,7 @@ def _describe(value: Any) -> Any:
     names = [p.name for p in parameters if p.name != "validate_args" and p.kind != p.VAR_POSITIONAL]
     if kind is distributions.MultivariateNormal:
         names = ["loc", "scale_tril"]
-    arguments = {
-        name: _describe(getattr(value, _ATTRIBUTES.get(name, name))) for name in names if name != "kwargs"
-    }
+    arguments = {name: _describe(getattr(value, _ATTRIBUTES.get(name, name))) for name in names if name != "kwargs"}
     return {"class": kind.__name__, "arguments": arguments}
 
 

@@ -69,9 +69,7 @@ class Result:
     ) -> Result:
         """The result of a method without a surrogate, such as rejection ABC. `method` heads the summary."""
         observed, labels = problem.observed_summary, problem.summary_labels
-        return cls(
-            samples, simulations, diagnostics, method, observed, labels, problem.prior, problem, threshold
-        )
+        return cls(samples, simulations, diagnostics, method, observed, labels, problem.prior, problem, threshold)
 
     @property
     def draws(self) -> int:
@@ -125,9 +123,7 @@ class Result:
         """The result for other data, in the form that the simulator returns, from the same runs."""
         settings, problem = self._settings(), self.require_problem().with_observed(observed)
         if problem.summary_labels != self.summary_labels:
-            raise ValueError(
-                f"The new summaries are {problem.summary_labels}; the runs have {self.summary_labels}."
-            )
+            raise ValueError(f"The new summaries are {problem.summary_labels}; the runs have {self.summary_labels}.")
         runs = self.simulations
         if runs.discrepancies is not None:
             runs = replace(runs, discrepancies=problem.discrepancies(runs.summaries))
@@ -146,12 +142,8 @@ class Result:
         if self.threshold is not None:
             notes.append(f"Threshold: {self.threshold:.4g}")
         if self.minimiser is not None:
-            elements = tables.columns(
-                {name: np.asarray(value)[None] for name, value in self.minimiser.items()}
-            )
-            notes.append(
-                "Least discrepancy at " + ", ".join(f"{k} = {v[0]:.5g}" for k, v in elements.items())
-            )
+            elements = tables.columns({name: np.asarray(value)[None] for name, value in self.minimiser.items()})
+            notes.append("Least discrepancy at " + ", ".join(f"{k} = {v[0]:.5g}" for k, v in elements.items()))
         if math.isfinite(self.log_evidence):
             notes.append(f"Log evidence: {self.log_evidence:.2f} +/- {self.log_evidence_error:.2f}")
         title = f"{self.method}: {self.draws:,} draws from {len(self.simulations):,} runs"
@@ -228,9 +220,7 @@ class Result:
 
     def _analysed(self, settings: Settings) -> Result:
         engine = self._engine(settings)
-        result = build_result(
-            self.problem, engine, self.simulations, settings.state, self.draws, settings.sampler
-        )
+        result = build_result(self.problem, engine, self.simulations, settings.state, self.draws, settings.sampler)
         result.diagnostics.warn_if_unreliable()
         return result
 

@@ -35,9 +35,7 @@ _RUN_ARRAYS = ("summaries", "discrepancies", "status", "seconds", "ids")
 def require_same_parameters(prior: Prior, samples: Mapping[str, Floats]) -> None:
     shapes = {name: draws.shape[1:] for name, draws in samples.items()}
     if prior.shapes != shapes:
-        raise ValueError(
-            f"The prior has the parameters and shapes {prior.shapes}, but the result has {shapes}."
-        )
+        raise ValueError(f"The prior has the parameters and shapes {prior.shapes}, but the result has {shapes}.")
 
 
 def _fingerprint(prior: Prior, samples: Mapping[str, Floats]) -> Floats:
@@ -111,9 +109,7 @@ def write(result: Result, path: str | os.PathLike[str]) -> None:
 
 def _replace_whole(path: Path, arrays: dict[str, Any]) -> None:
     if path.is_file() and path.stat().st_size and _is_database(path):
-        raise FileExistsError(
-            f"{path} is a database, perhaps the store of the runs: save under another name."
-        )
+        raise FileExistsError(f"{path} is a database, perhaps the store of the runs: save under another name.")
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
@@ -144,14 +140,10 @@ def _open(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     except (zipfile.BadZipFile, zipfile.zlib.error, KeyError, TypeError, ValueError) as error:  # type: ignore[attr-defined]
         hint = " A store is opened with `store=`." if _is_database(path) else ""
         raise ValueError(f"{path} is not a saved result, or it is damaged: {error}.{hint}") from error
-    raise ValueError(
-        f"{path} has format version {header['version']}; upgrade jaxbolfi, which reads {VERSION}."
-    )
+    raise ValueError(f"{path} has format version {header['version']}; upgrade jaxbolfi, which reads {VERSION}.")
 
 
-def read(
-    path: str | os.PathLike[str], problem: Problem | None, spec: PriorSpec | None, kernel: Any
-) -> dict[str, Any]:
+def read(path: str | os.PathLike[str], problem: Problem | None, spec: PriorSpec | None, kernel: Any) -> dict[str, Any]:
     """The fields of the saved `Result`."""
     header, groups = _open(Path(path))
     samples, observed = groups["samples"], groups["observed"]["summary"]
@@ -160,6 +152,8 @@ def read(
     prior = problem.prior if problem else None if spec is None else Prior(spec)
     if prior:
         require_same_parameters(prior, samples)
+        if prior.names != tuple(samples):
+            raise ValueError(f"List the prior's parameters in their saved order, {list(samples)}.")
         saved = groups["prior"].get("log_density")
         if saved is not None and not np.allclose(_fingerprint(prior, samples), saved, rtol=1e-3, atol=1e-3):
             raise ValueError("This is not the prior of the saved result. Load that, then call `with_prior`.")

@@ -43,9 +43,7 @@ class Summary(str):
         return self.html
 
 
-def summarise(
-    title: str, samples: Mapping[str, Floats], notes: Sequence[str], diagnostics: Diagnostics
-) -> Summary:
+def summarise(title: str, samples: Mapping[str, Floats], notes: Sequence[str], diagnostics: Diagnostics) -> Summary:
     rows = [["", "mean", "sd", "5%", "50%", "95%"]]
     rows += [[label, *_statistics(draws)] for label, draws in columns(samples).items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -37,9 +37,7 @@ class Calibration:
         """The share of data sets whose central interval of this `level` holds the truth."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level}.")
-        return {
-            label: float(np.mean(np.abs(ranks - 0.5) <= level / 2)) for label, ranks in self.ranks.items()
-        }
+        return {label: float(np.mean(np.abs(ranks - 0.5) <= level / 2)) for label, ranks in self.ranks.items()}
 
     @property
     def p_values(self) -> dict[str, float]:

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from jaxbolfi.posterior import Posterior
 
 
-def diagnose(
-    posterior: Posterior, runs: Simulations, observed: Floats, labels: tuple[str, ...]
-) -> Diagnostics:
+def diagnose(posterior: Posterior, runs: Simulations, observed: Floats, labels: tuple[str, ...]) -> Diagnostics:
     """Every check, with the serious findings first and the root causes ahead of their symptoms."""
     with numerics():
         around = Neighbourhood(posterior, runs)

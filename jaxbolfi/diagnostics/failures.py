@@ -8,6 +8,7 @@ from jaxbolfi.arrays import Bools
 from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
 from jaxbolfi.findings import Diagnostics, Finding
 from jaxbolfi.runs import FAILED, MISSING, Simulations
+from jaxbolfi.surrogates.failures import fit_failures
 from jaxbolfi.tables import columns
 
 MOST_MISSING = 0.15
@@ -65,14 +66,14 @@ def check_missing(around: Neighbourhood) -> Diagnostics:
     missing = runs.status == MISSING
     if not missing.any():
         return Diagnostics()
-    centre, scale = around.probes.mean(axis=0), around.probes.std(axis=0) + 1e-12
-    probes, points = (around.probes - centre) / scale, (around.run_x - centre) / scale
-    nearest_run = np.argmin(np.sum(points**2, axis=1) - 2 * probes @ points.T, axis=1)
-    share = float(missing[nearest_run].mean())
-    many = bool(share > MOST_MISSING and np.sum(missing[np.unique(nearest_run)]) > 2)
+    # Proposals avoid a region of time-outs, so a count of the runs there would understate its share.
+    lost = 1 - np.exp(fit_failures(around.run_x, missing).log_success(around.probes)).mean()
+    inside = np.sum(missing & around.inside)
+    share = float(max(lost, inside / max(around.inside.sum(), 1)))
+    many = bool(share > MOST_MISSING and inside > 2)
     finding = Finding(
         "missing",
-        f"{_account(runs, missing, 'timed out or were killed')} They are the nearest runs to "
+        f"{_account(runs, missing, 'timed out or were killed')} Runs are lost over "
         f"{share:.0%} of the posterior" + (", where the surrogate can only extrapolate." if many else "."),
         "Allow a longer time-out or more memory, and infer again." if many else "They count as missing data.",
         serious=many,

@@ -23,9 +23,7 @@ class Neighbourhood:
 
     def __init__(self, posterior: Posterior, runs: Simulations) -> None:
         self.posterior, self.fit, self.runs = posterior, posterior.fit, runs
-        self.probes = posterior.x[
-            np.linspace(0, len(posterior.x) - 1, min(_PROBES, len(posterior.x)), dtype=int)
-        ]
+        self.probes = posterior.x[np.linspace(0, len(posterior.x) - 1, min(_PROBES, len(posterior.x)), dtype=int)]
         self.run_x = posterior.prior.to_unit(runs.parameters)
         self.fitted = np.flatnonzero(~runs.failed)[self.fit.used]
 
@@ -44,9 +42,7 @@ class Neighbourhood:
         at_runs = self.fit.log_likelihood(self.run_x) + in_region
         contour = np.quantile(at_probes + prior.log_prob(self.probes), 0.01, method="lower")
         log_prior = prior.log_prob(self.run_x)
-        return np.where(
-            np.isfinite(log_prior), at_runs + log_prior - contour, at_runs - np.quantile(at_probes, 0.01)
-        )
+        return np.where(np.isfinite(log_prior), at_runs + log_prior - contour, at_runs - np.quantile(at_probes, 0.01))
 
     @property
     def inside(self) -> Bools:

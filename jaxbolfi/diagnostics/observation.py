@@ -46,9 +46,7 @@ def check_observation(around: Neighbourhood, observed: Floats, labels: tuple[str
         scores = {label: abs(score) for label, score in unmatched.items()}
         measures = {"joint_mismatch": _joint_excess(around)}
     measures["mismatch"] = float(max(scores.values(), default=0.0))
-    missed = sorted(
-        (label for label in scores if scores[label] > MOST_MISMATCH), key=lambda label: -scores[label]
-    )
+    missed = sorted((label for label in scores if scores[label] > MOST_MISMATCH), key=lambda label: -scores[label])
     if missed:
         near = around.runs.summaries[around.fitted[around.near]]
         gaps = [

@@ -18,11 +18,7 @@ _DRAWS = 2000
 def meets_tolerance(diagnostics: Diagnostics, tolerance: float) -> bool:
     """No check fails, the expected KS error is within `tolerance`, and the last round bears that out."""
     measures = diagnostics.measures
-    return (
-        diagnostics.reliable
-        and measures["uncertainty"] <= tolerance
-        and measures.get("drift", 1.0) <= 2 * tolerance
-    )
+    return diagnostics.reliable and measures["uncertainty"] <= tolerance and measures.get("drift", 1.0) <= 2 * tolerance
 
 
 def is_stable(engine: Engine, runs: Simulations, state: State, tolerance: float) -> bool:

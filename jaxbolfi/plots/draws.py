@@ -28,9 +28,7 @@ def _contours(ax: Any, points: list[Floats], edges: list[Floats], colour: str) -
     counts = np.histogram2d(points[0], points[1], fine)[0]
     occupied = np.count_nonzero(counts) / max(counts.sum(), 1)
     density = gaussian_filter(counts, np.clip(7 * occupied**0.8, 0.6, 4), mode="reflect")
-    cells = [
-        np.clip(np.searchsorted(edge, p) - 1, 0, 2 * _BINS - 1) for edge, p in zip(fine, points, strict=True)
-    ]
+    cells = [np.clip(np.searchsorted(edge, p) - 1, 0, 2 * _BINS - 1) for edge, p in zip(fine, points, strict=True)]
     levels = np.unique(np.quantile(density[cells[0], cells[1]], [0.05, 0.32]))
     x, y = ((edge[1:] + edge[:-1]) / 2 for edge in fine)
     for level in levels:
@@ -99,8 +97,6 @@ def corner(
         bottom, left = row == len(names) - 1, column == 0 < row
         ax.tick_params(labelbottom=bottom, labelleft=left, labelsize="small")
         label_axes(ax, across if bottom else "", up if left else "")
-    entries = [
-        (line, _title(results[i], labels[i] if labels else None, i)) for i, line in sorted(lines.items())
-    ]
+    entries = [(line, _title(results[i], labels[i] if labels else None, i)) for i, line in sorted(lines.items())]
     legend(grid[0, -1], axes is None, entries)
     return figure

@@ -29,7 +29,8 @@ def surrogate(
     """Slices along each parameter (columns) of the surrogate's outputs (rows; by default the first four).
 
     The slices pass through `at`, by default the most probable draw. Each run is drawn at the slice's mean
-    plus its own residual, and fades with its distance from the slice. Outputs are on the surrogate's scale.
+    plus its own residual, and fades with its distance from the slice. A discrepancy is in the user's units;
+    summaries are as the surrogate sees them, transformed and decorrelated.
     """
     posterior = result.posterior
     fit, prior = posterior.fit, posterior.prior
@@ -39,6 +40,8 @@ def surrogate(
     if unknown := [name for name in at or {} if name not in prior.names]:
         raise ValueError(f"`at` has {unknown}, but the parameters are {list(prior.names)}.")
     centre = prior.to_unit({**prior.to_theta(best), **(at or {})})
+    summaries = result.threshold is None
+    restore = np.asarray if summaries else fit.transform.inverse  # type: ignore[attr-defined]
     with numerics():
         scatter = fit.targets - fit.predict(fit.x).mean
         for column, name in enumerate(names):
@@ -54,15 +57,17 @@ def surrogate(
             for ax, output in zip(grid[:, column], shown, strict=True):
                 j = fit.labels.index(output)
                 for (label, sd), alpha in zip(bands.items(), (0.15, 0.4), strict=True):
-                    low, high = mean[:, j] - 2 * sd[:, j], mean[:, j] + 2 * sd[:, j]
+                    low, high = (restore(mean[:, j] + sign * sd[:, j]) for sign in (-2, 2))
                     ax.fill_between(along, low, high, color="C0", alpha=alpha, linewidth=0, label=label)
-                ax.plot(along, mean[:, j], color="C0", label="mean")
-                ax.scatter(runs_along, heights[:, j], 7, "black", alpha=opacity, linewidths=0, label="runs")
-                level = "observed" if result.threshold is None else "threshold"
-                ax.axhline(np.ravel(fit.observed)[j], color="C3", linestyle="--", linewidth=1, label=level)
+                ax.plot(along, restore(mean[:, j]), color="C0", label="mean")
+                ax.scatter(runs_along, restore(heights[:, j]), 7, "black", alpha=opacity, linewidths=0)
+                ax.scatter([], [], 7, "black", label="runs")
+                level = "observed" if summaries else "threshold"
+                ax.axhline(restore(fit.observed)[j], color="C3", linestyle="--", linewidth=1, label=level)
                 if prior.coordinates.logged[k] and along.min() > 0 and along.max() > 100 * along.min():
                     ax.set_xscale("log")
-                label_axes(ax, name if output == shown[-1] else "", "" if column else output)
+                title = f"{output}, transformed" if summaries else "discrepancy"
+                label_axes(ax, name if output == shown[-1] else "", "" if column else title)
     legend(grid[0, 0], axes is None)
     return figure
 

@@ -32,9 +32,7 @@ def runs(result: Result, *, parameters: Sequence[str] | None = None, axes: Any =
     figure, row = wrapped_panels(axes, len(names))
     shown = np.arange(0, len(simulations), 1 + len(simulations) // _MOST_POINTS)
     for ax, name in zip(row, names, strict=True):
-        ax.axhspan(
-            *np.quantile(draws[name], [0.05, 0.95]), color="C0", alpha=0.3, label="90% of the posterior"
-        )
+        ax.axhspan(*np.quantile(draws[name], [0.05, 0.95]), color="C0", alpha=0.3, label="90% of the posterior")
         for status, (label, colour, marker) in _STYLES.items():
             if len(chosen := shown[simulations.status[shown] == status]):
                 ax.plot(chosen + 1, table[name][chosen], marker, color=colour, markersize=3, label=label)
@@ -44,9 +42,7 @@ def runs(result: Result, *, parameters: Sequence[str] | None = None, axes: Any =
     return figure
 
 
-def convergence(
-    result: Result, *, parameters: Sequence[str] | None = None, steps: int = 6, axes: Any = None
-) -> Figure:
+def convergence(result: Result, *, parameters: Sequence[str] | None = None, steps: int = 6, axes: Any = None) -> Figure:
     """The posterior's median and intervals from ever more of the runs. Each of the `steps` costs a fit."""
     total = len(result.simulations)
     names = choose(parameters, list(columns(result.samples)))
@@ -57,9 +53,7 @@ def convergence(
     for ax, name in zip(row, names, strict=True):
         levels = np.transpose([np.quantile(t[name], [0.05, 0.25, 0.5, 0.75, 0.95]) for t in tables.values()])
         for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.4)]):
-            ax.fill_between(
-                list(tables), levels[k], levels[-1 - k], color="C0", alpha=alpha, lw=0, label=label
-            )
+            ax.fill_between(list(tables), levels[k], levels[-1 - k], color="C0", alpha=alpha, lw=0, label=label)
         ax.plot(list(tables), levels[2], "o-", color="C0", markersize=3, label="median")
         label_axes(ax, "runs", name)
     legend(row[0], axes is None)

@@ -9,9 +9,7 @@ import numpy as np
 from jaxbolfi.arrays import Floats
 
 
-def panels(
-    axes: Any, rows: int, columns: int, size: tuple[float, float] = (3.2, 2.5)
-) -> tuple[Any, np.ndarray]:
+def panels(axes: Any, rows: int, columns: int, size: tuple[float, float] = (3.2, 2.5)) -> tuple[Any, np.ndarray]:
     """A figure and its axes with shape (rows, columns): the caller's `axes`, or new ones."""
     if axes is None:
         from matplotlib import pyplot
