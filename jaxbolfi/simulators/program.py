@@ -48,10 +48,10 @@ def fill(arguments: Sequence[str], seed: int, theta: Theta) -> list[str]:
 
 def read_numbers(text: str) -> np.ndarray:
     """Rows of numbers separated by blanks, commas or semicolons; `#` starts a comment."""
-    rows = [row for line in text.splitlines() if (row := line.partition("#")[0].strip())]
+    rows = [row for line in text.splitlines() if (row := line.partition("#")[0].strip().rstrip(",;"))]
     if not rows:
         raise ValueError("it is empty")
-    return np.loadtxt(rows, delimiter=next((mark for mark in ";," if mark in rows[0]), None))
+    return np.loadtxt(rows, delimiter=next((mark for mark in ";," if mark in rows[0]), None), quotechar='"')
 
 
 def _execute(arguments: list[str], folder: str) -> int:

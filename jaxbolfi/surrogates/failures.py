@@ -12,6 +12,7 @@ from jaxbolfi.arrays import Bools, Floats
 
 MAX_REGIONS = 8
 _MAX_FACES = 4
+_GAP_LOGITS = 16.0  # The rise of a sharp edge from the last success to the first failure.
 _SEARCH_COST = 3.0  # A region must beat chance by this log likelihood, beyond its penalty.
 _SEARCHED = 1000  # Of each outcome. The regions found on these runs are then fitted to all.
 _FULL_QUADRATIC = 8  # The most parameters in a region that has all their products.
@@ -102,10 +103,11 @@ class _Runs(NamedTuple):
         return self.failed & (self.others > -1)
 
 
-def fit_failures(x: Floats, failed: Bools) -> FailureModel | None:
+def fit_failures(x: Floats, failed: Bools, explore: bool = False) -> FailureModel | None:
     """The chance of success at unit-free `x`, shape (runs, dim); None if no run failed.
 
-    Regions are added while they lower the BIC, so failures at random leave a constant.
+    Regions are added while they lower the BIC, so failures at random leave a constant. To `explore`, each
+    sharp edge lies further into the gap between successes and failures, so that new runs narrow that gap.
     """
     failed = np.asarray(failed, bool)
     if not failed.any():
@@ -121,11 +123,13 @@ def fit_failures(x: Floats, failed: Bools) -> FailureModel | None:
         regions = min(options, key=lambda rs: _Runs.given(z, failed, rs).score(None) + sum(r.cost(z) for r in rs))
     forms, faces = (np.zeros((MAX_REGIONS, rows, z.shape[1])) for rows in (z.shape[1], _MAX_FACES))
     forms[len(regions) :, 0, 0] = -80
+    shift = _GAP_LOGITS / 2 if explore else 0.0
     for k, region in enumerate(regions):
         if isinstance(region, _Box):
             faces[k] = np.resize(region.faces, faces[k].shape)
+            faces[k, :, 0] -= shift
         else:
-            terms, weights = _sharpened(region, _Runs.given(z, failed, regions[:k] + regions[k + 1 :]))
+            terms, weights = _sharpened(region, _Runs.given(z, failed, regions[:k] + regions[k + 1 :]), shift)
             forms[k, terms[:, 0], terms[:, 1]] = weights
     return FailureModel(np.asarray(-_softplus(-_Runs.given(z, failed, regions).ceiling())), forms, faces)
 
@@ -182,7 +186,8 @@ def _pure_boxes(runs: _Runs, wanted: Bools) -> Iterator[_Box]:
     signed, failed = np.hstack([runs.z[rows, 1:], -runs.z[rows, 1:]]), runs.failed[rows]
     last = signed[~failed].max(0)
     column = int((signed[failed] > last).sum(0).argmax())
-    options, cuts, inside = [{column: last[column]}], {}, np.ones(len(failed), bool)
+    cuts: dict[int, float] = {}
+    options, inside = [{column: last[column]}], np.ones(len(failed), bool)
     while failed[inside].any() and not failed[inside].all() and len(cuts) <= _MAX_FACES:
         column, cuts[column] = _best_cut(signed[inside], failed[inside])
         inside &= signed[:, column] > cuts[column]
@@ -205,7 +210,7 @@ def _best_cut(signed: Floats, failed: Bools) -> tuple[int, float]:
 def _widened(cuts: dict[int, float], signed: Floats, failed: Bools, z: Floats, all_failed: Bools) -> Floats:
     """The faces of a pure box, each moved out to the last success that the other faces let in."""
 
-    def within_others(values: Floats, column: int) -> Bools:
+    def within_others(values: Floats, column: int) -> Any:
         others = [other for other in cuts if other != column]
         return (values[:, others] > [cuts[other] for other in others]).all(1)
 
@@ -294,12 +299,14 @@ def _fitted(region: _Quadric, runs: _Runs, to_beat: float = math.inf) -> _Quadri
     return region._replace(weights=weights)
 
 
-def _sharpened(region: _Quadric, runs: _Runs) -> _Quadric:
+def _sharpened(region: _Quadric, runs: _Runs, shift: float) -> _Quadric:
     logits = region.logits(runs.z)
     last, inside = logits[~runs.failed].max(), logits[runs.unexplained & (logits > 0)]
     if last >= 0 or not len(inside):
         return region
-    return region._replace(weights=_edge_between(region.weights, last, inside.min()))
+    weights = _edge_between(region.weights, last, inside.min())
+    weights[0] -= shift
+    return region._replace(weights=weights)
 
 
 def _edge_between(weights: Floats, last_success: float, first_failure: float) -> Floats:
@@ -307,5 +314,5 @@ def _edge_between(weights: Floats, last_success: float, first_failure: float) ->
 
     The runs do not say where in the gap it lies, and mass where the simulator fails is the worse error.
     """
-    scale = 16 / max(first_failure - last_success, 1e-12)
-    return np.r_[(weights[0] - last_success) * scale - 4, weights[1:] * scale]
+    scale = _GAP_LOGITS / max(first_failure - last_success, 1e-12)
+    return np.r_[(weights[0] - last_success) * scale - _GAP_LOGITS / 4, weights[1:] * scale]

@@ -111,6 +111,7 @@ def test_mistakes_are_refused_before_any_run(arguments, options, message):
         b"# a, b\n 1\t2\n\n3e0  4.\n\n",
         b"1, 2\n  \n3, 4\n",
         b"1;2\n3;4",
+        b'"1","2",\n3,4,\n,,\n',
     ],
 )
 def test_the_default_reader(tmp_path, content):

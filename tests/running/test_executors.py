@@ -93,6 +93,15 @@ def test_the_study_outlives_a_killed_worker(tmp_path, request, kind):
     models.assert_same_runs(runs, models.runs_of(models.problem(), 20))
 
 
+def test_dask_workers_run_programs_with_a_time_out(dask_client):
+    script = "case $0 in 3.*) sleep 600;; esac; echo $0"
+    problem = models.problem(jb.CommandSimulator(["sh", "-c", script, "{mu}"], timeout=1), observed=0)
+    runs = models.runs_of(problem, executor=dask_client)
+    mu = runs.parameters["mu"]
+    assert runs.failed.any()
+    np.testing.assert_array_equal(runs.summaries[:, 0], np.where(mu >= 3, np.nan, mu))
+
+
 def test_an_executor_that_breaks_for_good_leaves_a_store_to_resume(tmp_path):
     problem = dies_once(tmp_path / "died")
     with spawned(1) as executor, pytest.raises(RuntimeError, match="worker died"):

@@ -64,3 +64,9 @@ def test_an_edge_is_sharp_at_the_scale_of_the_runs_near_it(width):
     points = x.astype(np.float32) if width == 1 else np.zeros((3, 2), np.float32)
     traced = jax.jit(lambda points: model.log_success(points, jnp))(points)
     np.testing.assert_allclose(traced, model.log_success(points), rtol=1e-2, atol=1e-2)
+
+
+def test_exploring_reaches_into_the_gap_that_the_posterior_leaves_out():
+    x = np.r_[np.linspace(-2, 0, 50), np.linspace(1, 2, 20)][:, None]
+    cautious, bold = (fit_failures(x, x[:, 0] > 0.5, explore).log_success(np.array([0.5])) for explore in (False, True))
+    assert cautious < np.log(0.05) and bold > np.log(0.9)
