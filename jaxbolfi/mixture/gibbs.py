@@ -51,6 +51,7 @@ def draw_whiteners(noise: Noise, prior: CovariancePrior, spread: Array, counts: 
 
 def draw_spread(noise: Noise, prior: CovariancePrior, whiteners: Array) -> Array:
     """βⱼ ~ Gamma(shape + νC/2, rateⱼ + Σₖ (Σₖ⁻¹)ⱼⱼ), over the C distinct covariances."""
+    assert prior.rate is not None
     rates = prior.rate + (whiteners**2).sum((0, 1))
     shapes = jnp.full_like(rates, prior.shape + prior.degrees * len(whiteners) / 2)
     return jnp.exp(noise.log_gamma(shapes)) / rates

@@ -102,7 +102,7 @@ def _relocate(model: Model, points: Points, noise: Noise, state: State, k: Array
     old = _Piece(state.means[k], state.whiteners[k], jnp.zeros(()), jnp.zeros(()))
     new = _draw_piece(model, points, noise, state, k)
     if model.concentration is None:
-        proposal, log_ratio = _place(state, k, new), 0.0
+        proposal, log_ratio = _place(state, k, new), jnp.zeros(())
     else:
         count = len(state.means)
         uniforms = noise.uniform(2 * count + 1)
@@ -129,7 +129,7 @@ def _relocate(model: Model, points: Points, noise: Noise, state: State, k: Array
     return proposal, log_ratio + densities[0] - densities[1]
 
 
-def _put(rows: Array, k: Array, row: Array) -> Array:
+def _put(rows: Array, k: Array, row: Array | float) -> Array:
     return jnp.where((jnp.arange(len(rows)) == k).reshape(-1, *[1] * (rows.ndim - 1)), row, rows)
 
 

@@ -185,7 +185,7 @@ class MixtureResult:
         return export.to_arviz({name: group for name, group in groups.items() if group})
 
 
-def _factors(whiteners: Floats) -> Floats:
+def _factors(whiteners: np.ndarray) -> np.ndarray:
     """The Cholesky factors of the covariances."""
     return 1 / whiteners if whiteners.shape[-1] == 1 else np.linalg.inv(whiteners)
 
