@@ -17,7 +17,7 @@ from jaxbolfi.compiling import kernel
 from jaxbolfi.coordinates import choose_coordinates
 
 MAX_PARAMETERS = 30
-_POOL = 4096
+_POOL, _MANY = 4096, 2**15
 
 PriorSpec = Mapping[str, Distribution] | Callable[[], Any]
 
@@ -44,18 +44,19 @@ class Prior:
         self.dim = len(self.labels)
         if not 1 <= self.dim <= MAX_PARAMETERS:
             raise ValueError(f"The prior has {self.dim} parameters; 1 to {MAX_PARAMETERS} are allowed.")
-        self._draw_pool = kernel(self._pool)
-        self._log_density = kernel(jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp))))
-        self._first_pool = self._draw_values(np.zeros(2, np.uint32))
-        for label, column in zip(self.labels, self._first_pool.T, strict=True):
+        self._draw_pool, self._draw_many = kernel(self._pool, light=True), kernel(self._pool)
+        self._log_density = kernel(
+            jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp))), light=True
+        )
+        pool = self._draw_values(np.random.default_rng(0), _POOL)
+        for label, column in zip(self.labels, pool.T, strict=True):
             if not np.isfinite(column).all() or np.ptp(np.quantile(column, [0.25, 0.75])) == 0:
                 raise ValueError(f"The prior of {label!r} gives NaN, inf or one value only: check its arguments.")
-        self.coordinates = choose_coordinates(self._first_pool)
+        self.coordinates = choose_coordinates(pool)
 
     def sample(self, rng: np.random.Generator, count: int) -> Floats:
         """`count` independent draws of x."""
-        seeds = rng.integers(2**32, size=(-(-count // _POOL) or 1, 2), dtype=np.uint32)
-        return self.coordinates.forward(np.concatenate([self._draw_values(seed) for seed in seeds])[:count])
+        return self.coordinates.forward(self._draw_values(rng, count))
 
     def log_prob(self, x: Floats) -> Floats:
         """The log density of x, shape (n, dim); -inf outside the support."""
@@ -70,9 +71,9 @@ class Prior:
         """x for `theta`, whose values share any leading axes. Pass `xp=jax.numpy` in traced code."""
         if missing := [name for name in self.names if name not in theta]:
             raise ValueError(f"No value is given for {missing}; the parameters are {list(self.names)}.")
-        return self.coordinates.forward(self._flatten(theta, xp), xp)
+        return self.coordinates.forward(self.flatten(theta, xp), xp)
 
-    def _flatten(self, theta: Mapping[str, Any], xp: ModuleType) -> Any:
+    def flatten(self, theta: Mapping[str, Any], xp: ModuleType) -> Any:
         parts = []
         for name, shape in self.shapes.items():
             value = xp.asarray(theta[name], dtype=float)
@@ -94,16 +95,18 @@ class Prior:
             start += math.prod(shape)
         return theta
 
-    def _draw_values(self, seed: np.ndarray) -> Floats:
+    def _draw_values(self, rng: np.random.Generator, count: int) -> Floats:
+        draw, size = (self._draw_pool, _POOL) if count < _MANY else (self._draw_many, _MANY)
+        keys = rng.integers(2**32, size=(-(-count // size) or 1, size, 2), dtype=np.uint32)
         with jax.enable_x64(self._float64):
-            return fetch(self._draw_pool(seed)).astype(float)
+            return np.concatenate(fetch([draw(chunk) for chunk in keys]), dtype=float)[:count]
 
-    def _pool(self, seed: jax.Array) -> jax.Array:
+    def _pool(self, keys: jax.Array) -> jax.Array:
         def draw(key: jax.Array) -> jax.Array:
             sites = handlers.trace(handlers.seed(self.model, key)).get_trace()
-            return self._flatten({name: sites[name]["value"] for name in self.names}, jnp)
+            return self.flatten({name: sites[name]["value"] for name in self.names}, jnp)
 
-        return jax.vmap(draw)(jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), _POOL))
+        return jax.vmap(draw)(jax.random.wrap_key_data(keys, impl="threefry2x32"))
 
     def _log_density_of(self, theta: dict[str, jax.Array]) -> jax.Array:
         sites = handlers.trace(handlers.substitute(self.model, theta)).get_trace()

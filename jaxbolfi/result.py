@@ -90,7 +90,7 @@ class Result:
         x = prior.to_unit(theta)
         rows = x.reshape(-1, prior.dim)
         # The coordinates fold a value of the wrong sign onto the edge of a positive prior.
-        given = prior._flatten(theta, np).reshape(rows.shape)
+        given = prior.flatten(theta, np).reshape(rows.shape)
         coordinates = prior.coordinates
         possible = np.isfinite(rows).all(1) & ~(coordinates.logged & (given * coordinates.median < 0)).any(1)
         density = np.where(np.isnan(given).any(1), np.nan, -np.inf)
@@ -121,7 +121,7 @@ class Result:
 
     def with_observation(self, observed: Any) -> Result:
         """The result for other data, in the form that the simulator returns, from the same runs."""
-        settings, problem = self._settings(), self.require_problem().with_observed(observed)
+        settings, problem = self._settings(), self._problem().with_observed(observed)
         if problem.summary_labels != self.summary_labels:
             raise ValueError(f"The new summaries are {problem.summary_labels}; the runs have {self.summary_labels}.")
         runs = self.simulations
@@ -130,7 +130,7 @@ class Result:
         changed = replace(self, problem=problem, observed_summary=problem.observed_summary, simulations=runs)
         return changed._analysed(replace(settings, state={}))
 
-    def require_problem(self) -> Problem:
+    def _problem(self) -> Problem:
         """The problem, for whatever calls the user's functions."""
         if self.problem is None:
             raise ValueError("A file cannot hold your functions: open it with load(path, problem=problem).")
@@ -177,7 +177,7 @@ class Result:
 
     def predictive_check(self, *, runs: int, seed: int) -> PredictiveCheck:
         """Simulate at `runs` posterior draws, which costs that many new runs, and compare with the data."""
-        return posterior_predictive(self.require_problem(), self.samples, runs, seed)
+        return posterior_predictive(self._problem(), self.samples, runs, seed)
 
     def posterior_after(self, count: int) -> dict[str, Floats] | None:
         """Draws from the first `count` runs alone, or None if they are too few. It costs a fit."""

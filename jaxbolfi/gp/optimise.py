@@ -1,6 +1,7 @@
-"""L-BFGS with backtracking, in a loop that holds the objective once.
+"""Gradient descent by Rprop, as Blum & Riedmiller (2013) propose for the hyperparameters of a GP.
 
-`optax.lbfgs` traces the objective again inside its line search, which multiplies the time to compile.
+It needs no line search, so the loop holds the objective once and compiles quickly, and in the first few dozen
+steps it gains more than L-BFGS does.
 """
 
 from collections.abc import Callable
@@ -10,48 +11,39 @@ import jax
 import jax.numpy as jnp
 import optax
 
-_LONGEST_STEP = 1.5
+_PATIENCE = 6
 
 
 class _Search(NamedTuple):
     point: jax.Array
-    value: jax.Array
-    gradient: jax.Array
-    direction: jax.Array
-    length: jax.Array
     memory: Any
+    best: jax.Array
+    least: jax.Array
     steps: jax.Array
-    stalled: jax.Array
+    last_step: jax.Array
 
 
 def minimise(
-    objective: Callable[[jax.Array], jax.Array], start: jax.Array, steps: jax.Array, tolerance: jax.Array
+    objective: Callable[[jax.Array], jax.Array],
+    start: jax.Array,
+    bounds: tuple[float, float],
+    steps: jax.Array,
+    tolerance: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """The best point and its value after `steps` evaluations, or once three in a row gain under `tolerance`.
+    """The best point and its value after `steps` evaluations, or once several in a row gain under `tolerance`.
 
-    A point where the objective is NaN is never accepted; if the start is one, the value returned is inf.
+    A point where the objective is NaN is never the best; if all are such, the value returned is inf.
     """
-    lbfgs = optax.scale_by_lbfgs(memory_size=8)
+    rprop = optax.rprop(0.3, eta_minus=0.5, eta_plus=1.3, max_step_size=1.0)
 
     def step(now: _Search) -> _Search:
-        point = now.point - now.length * now.direction
-        value, gradient = jax.value_and_grad(objective)(point)
-        accepted = (value < now.value) & jnp.isfinite(value + gradient.sum())
-        direction, memory = lbfgs.update(gradient, now.memory, point)
-        # Without a Wolfe search the curvature can come out negative; the memory then starts afresh.
-        descends = direction @ gradient > 0
-        direction = jnp.where(descends, direction, gradient / (1 + jnp.abs(gradient).max()))
-        memory = memory._replace(
-            weights_memory=jnp.where(descends, jnp.maximum(memory.weights_memory, 0), 0),
-        )
-        length = jnp.minimum(1.0, _LONGEST_STEP / jnp.abs(direction).max())
-        stalled = jnp.where(now.value - value > tolerance, 0, now.stalled + 1)
-        moved = _Search(point, value, gradient, direction, length, memory, now.steps + 1, stalled)
-        stalled = now.stalled + (now.length * (now.direction @ now.gradient) < tolerance)
-        shortened = now._replace(length=0.3 * now.length, steps=now.steps + 1, stalled=stalled)
-        return jax.tree.map(lambda yes, no: jnp.where(accepted, yes, no), moved, shortened)
+        value, gradient = jax.value_and_grad(objective)(now.point)
+        update, memory = rprop.update(jnp.nan_to_num(gradient), now.memory)
+        point = jnp.where(jnp.isfinite(value), jnp.clip(now.point + update, *bounds), (now.point + now.best) / 2)
+        last_step = jnp.where(now.least - value > tolerance, jnp.minimum(now.steps + _PATIENCE, steps), now.last_step)
+        best = jnp.where(value < now.least, now.point, now.best)
+        return _Search(point, memory, best, jnp.fmin(value, now.least), now.steps + 1, last_step)
 
-    zero, none = jnp.zeros_like(start), jnp.zeros((), int)
-    first = _Search(start, jnp.full((), jnp.inf, float), zero, zero, zero[0], lbfgs.init(start), none, none)
-    last = jax.lax.while_loop(lambda now: (now.steps < steps) & (now.stalled < 3), step, first)
-    return last.point, last.value
+    first = _Search(start, rprop.init(start), start, jnp.full((), jnp.inf, float), jnp.zeros_like(steps), steps)
+    last = jax.lax.while_loop(lambda now: now.steps < now.last_step, step, first)
+    return last.best, last.least

@@ -18,6 +18,8 @@ from jaxbolfi.gp.optimise import minimise
 
 _JITTER = 1e-7
 _NOISE_FLOOR = 1e-8
+_BOUNDS = (-11.0, 5.0)
+"""On the log hyperparameters; they keep the matrices within what float64 can factorise."""
 
 
 class Data(NamedTuple):
@@ -190,13 +192,11 @@ def maximise_likelihood(
     """The GP at the best hyperparameters reached from each row of `starts`. `penalty` is 1, or 0 for none."""
 
     def objective(logs: jax.Array) -> jax.Array:
-        # The walls keep the matrices within what float64 can factorise.
-        walls = (jnp.maximum(jnp.abs(logs + 3) - 8, 0) ** 2).sum()
         fit = condition(logs, unit, data).log_marginal_likelihood
-        return penalty * _penalty(logs, data.x.shape[1]) + 10 * walls - fit
+        return penalty * _penalty(logs, data.x.shape[1]) - fit
 
     def search(start: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return minimise(objective, start, steps, tolerance)
+        return minimise(objective, start, _BOUNDS, steps, tolerance)
 
     if len(starts) == 1:
         return condition(search(starts[0])[0], unit, data)

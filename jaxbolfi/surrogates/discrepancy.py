@@ -81,8 +81,8 @@ class DiscrepancyFit(Fit):
             rows=rows,
             inducing=None if rows <= options.exact_runs else min(64 + 32 * dim, 256),
             width=1,
-            steps=((40, 10) if options.penalty else (200, 50)) if training.final else (15 if refit else 0,),
-            tolerance=0.02 if options.penalty else 1e-6,
+            steps=((25, 8) if options.penalty else (300, 50)) if training.final else (10 if refit else 0,),
+            tolerance=0.02 if options.penalty else -np.inf,
             penalty=options.penalty,
             vary_noise=options.varying_noise,
         )

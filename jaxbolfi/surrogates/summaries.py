@@ -75,7 +75,7 @@ class SummaryFit(Fit):
             rows=rows,
             inducing=min(16 + 16 * dim, 96),
             width=width,
-            steps=(40, 15) if training.final else (20,),
+            steps=(30, 15) if training.final else (15,),
         )
         starts = default_starts(self.targets, noise, dim)[:, None]
         self.regression = Regression(self.x, self.targets, noise, frame, starts, settings)
