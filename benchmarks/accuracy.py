@@ -180,7 +180,7 @@ def draw_figure(records, args):
     axes = figure.subplots()
     for label, marker, (budgets, found) in (
         ("jaxbolfi, default settings", "o", (FIGURE_RUNS, records)),
-        ("sbi 0.28, three-round NPE", "s", peer("sbi")),
+        ("sbi 0.28, default NPE in 3 rounds", "s", peer("sbi")),
         ("ELFI 0.8.8, BOLFI", "^", peer("elfi")),
     ):
         c2st = values(found, "c2st").reshape(len(budgets), -1)
@@ -195,7 +195,7 @@ def draw_figure(records, args):
     axes.set_title("Two moons: mean and range over three observations")
     axes.set_xticks(ticks := (100, 300, 1000, 3000, 10_000), [f"{tick:,}" for tick in ticks])
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(facecolor="0.96")
     folder = harness.ROOT / "docs" / "figures" if args.results == harness.RESULTS else args.results
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "accuracy.png", dpi=130)
