@@ -6,10 +6,7 @@ import numpy as np
 
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.gp.pilot import Pilot, PilotFit
-from jaxbolfi.gp.regression import Frame
-from jaxbolfi.surrogates.correlation import decorrelation, fit_shears
-
-_FOLDS = 5
+from jaxbolfi.surrogates.correlation import decorrelation
 
 
 class Outputs(NamedTuple):
@@ -87,49 +84,3 @@ def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit) -> Outputs:
     better = (gains > 5) & (refit.scores - guess.scores > 0.8 * gains)
     chosen = PilotFit(*(np.where(better, new, old) for new, old in zip(refit, guess, strict=True)))
     return Outputs(np.where(better, mixed, table), chosen, better * coefficients)
-
-
-def has_plain_noise(guess: PilotFit, trend: Floats) -> bool:
-    """Whether the noise looks normal and the same everywhere, so that only the means carry information."""
-    standard = guess.residuals / np.sqrt(guess.variances)
-    chance = 2 / np.sqrt(len(standard))
-    varies = np.log(guess.variances).std(0) > 0.1 + 3 * chance
-    mostly_varies = np.log(guess.variances).std(0).mean() > 0.05 + chance
-    heavy = (standard**4).mean(0) > 3.5 + 12 * chance
-    return not (varies.any() or mostly_varies or heavy.any() or fit_shears(standard, trend))
-
-
-def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, most: int) -> Outputs:
-    """Keep the directions in which the parameters move the summaries most, relative to the noise.
-
-    The other directions are taken as standard normal whatever the parameters. Each run is projected with
-    directions learnt without it; otherwise the outputs would seem more informative than they are.
-    """
-    runs, dim = table[:-1], pilot.x.shape[1]
-    centre = runs.mean(0)
-    whitening, strengths, directions, fitted = _signal_directions(runs - centre, residuals)
-    count = int(np.clip(np.sum(strengths > 2 * abs(strengths[-1]) + 0.05), min(dim, most), most))
-    kept, white = directions[:, :count], (table - centre) @ whitening.T
-    reduced = white @ kept
-    for fold in range(_FOLDS):
-        held = np.arange(len(runs)) % _FOLDS == fold
-        others = Pilot(pilot.x[~held], frame.inputs(pilot.x[~held])[0])
-        fold_whitening, _, fold_directions, _ = _signal_directions(runs[~held] - centre, others.residuals(runs[~held]))
-        projected = (runs - centre) @ fold_whitening.T @ fold_directions[:, :count]
-        left, _, right = np.linalg.svd(projected[~held].T @ (white[:-1][~held] @ kept))
-        reduced[:-1][held] = projected[held] @ left @ right
-    rest = white[-1] @ directions[:, count:]
-    log_factor = np.log(whitening.diagonal()).sum() - 0.5 * (rest @ rest + len(rest) * np.log(2 * np.pi))
-    # Each fitted mean, slope and regression coefficient adds about 1/n, and each variance (e² - 1)² / 2n.
-    variance = ((1 + count) * rest @ rest + fitted + ((rest**2 - 1) ** 2).sum() / 2) / len(runs)
-    return Outputs(reduced, pilot.fit(reduced[:-1]), np.zeros(count), float(log_factor), float(variance))
-
-
-def _signal_directions(runs: Floats, residuals: Floats) -> tuple[Floats, Floats, Floats, float]:
-    """The noise's whitening matrix; the whitened signal's eigenvalues and vectors, largest first; coefficients used."""
-    matrix, coefficients = decorrelation(residuals)
-    optimism = np.maximum(1 - coefficients / len(runs), 0.3)
-    whitening = matrix * (optimism / (residuals @ matrix.T).std(0))[:, None]
-    signal = whitening @ ((runs - residuals).T @ runs / len(runs)) @ whitening.T
-    strengths, directions = np.linalg.eigh((signal + signal.T) / 2)
-    return whitening, strengths[::-1], directions[:, ::-1], coefficients.sum()

@@ -14,7 +14,8 @@ from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
 from jaxbolfi.surrogates.fit import Fit, Training
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import decorrelate, dequantise, has_plain_noise, independent_columns, reduce
+from jaxbolfi.surrogates.preparing import decorrelate, dequantise, independent_columns
+from jaxbolfi.surrogates.reduction import has_plain_noise, reduce
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
 MOST_OUTPUTS = 32
@@ -62,7 +63,9 @@ class SummaryFit(Fit):
         if width > MOST_OUTPUTS or (table.shape[1] > directions and has_plain_noise(guess, trend)):
             width = directions
         if table.shape[1] > width:
-            outputs = reduce(pilot, frame, table, guess.residuals, width)
+            others = zip(self.transforms, training.outputs[~used][:, self._kept].T, strict=True)
+            distant = np.column_stack([transform.forward(column) for transform, column in others])
+            outputs = reduce(pilot, frame, table, guess.residuals, distant, width)
             labels = [f"direction {index + 1}" for index in range(outputs.table.shape[1])]
         else:
             outputs = decorrelate(pilot, table, guess)
