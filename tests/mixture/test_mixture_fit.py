@@ -125,11 +125,14 @@ def test_many_points_in_several_blocks():
 
 
 def test_eyes():
-    table = fit_mixture(real("eyes"), components=2, shared_scale=True, seed=0, draws=20_000).statistics()
-    bugs = {"means[0]": (536.8, 1.0), "means[1]": (548.8, 1.4), "weights[0]": (0.6, 0.09), "scales[0]": (3.8, 0.7)}
-    for name, (mean, sd) in bugs.items():
-        assert table[name]["mean"] == pytest.approx(mean, abs=sd / 5)
-        assert table[name]["variance"] ** 0.5 == pytest.approx(sd, rel=0.18)
+    fitted = fit_mixture(real("eyes"), components=2, shared_scale=True, seed=0, draws=20_000)
+    # The BUGS model lets no component be empty. Ours is, rarely, and its mean then roams the prior.
+    both = fitted.occupied == 2
+    assert both.mean() > 0.99
+    bugs = [("means", 0, 536.8, 1.0), ("means", 1, 548.8, 1.4), ("weights", 0, 0.6, 0.09), ("scales", 0, 3.8, 0.7)]
+    for name, k, mean, sd in bugs:
+        assert fitted.samples[name][both, k].mean() == pytest.approx(mean, abs=sd / 5)
+        assert fitted.samples[name][both, k].std() == pytest.approx(sd, rel=0.18)
 
 
 def test_galaxies_with_labels():
