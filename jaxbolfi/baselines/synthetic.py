@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, numerics
@@ -16,7 +16,7 @@ from jaxbolfi.problem import Problem
 from jaxbolfi.result import Result
 
 _LEAST_POINTS = 500
-_RIDGE = 1e-10  # Of the variance under the prior. It makes constant and repeated summaries harmless.
+_RIDGE = 1e-10  # Of the variance under the prior. For summaries that have no noise at some points.
 
 
 class GaussianFits(NamedTuple):
@@ -61,6 +61,15 @@ def fit_gaussians(gaps: Floats) -> GaussianFits:
     return GaussianFits(np.where(count[:, 0] > size + 3, count[:, 0], 0), np.linalg.slogdet(scatter)[1], distance, size)
 
 
+def _independent_columns(gaps: Floats) -> np.ndarray:
+    """Leave out constant and repeated summaries, which would miscount the estimate's degrees of freedom."""
+    # Uncentred, so that a summary stays if the observation alone breaks its tie to the others.
+    sizes = np.maximum(np.linalg.norm(gaps, axis=0), np.sqrt(len(gaps)))
+    triangle, order = linalg.qr(gaps / sizes, mode="r", pivoting=True)
+    rank = int(np.sum(np.abs(np.diag(triangle)) > 1e-6))
+    return np.sort(order[: max(1, rank)])
+
+
 class _Estimator:
     def __init__(self, runner: Runner, repeats: int) -> None:
         self._runner, self._repeats = runner, repeats
@@ -70,6 +79,7 @@ class _Estimator:
         self._scales = spreads(pilot)
         whole = (pilot % 1 == 0) | np.isnan(pilot)
         self._counts = whole.all(axis=0) & (runner.problem.observed_summary % 1 == 0)
+        self._independent = _independent_columns(self.gaps(pilot[None, ~np.isnan(pilot[:, 0])])[0])
 
     def runs(self, x: Floats) -> Iterator[Floats]:
         """Summaries of shape (points, repeats, summaries), a chunk of points at a time."""
@@ -86,11 +96,11 @@ class _Estimator:
         return gaps / self._scales
 
     def fits(self, x: Floats) -> GaussianFits:
-        parts = [fit_gaussians(self.gaps(runs)) for runs in self.runs(x)]
+        parts = [fit_gaussians(self.gaps(runs)[..., self._independent]) for runs in self.runs(x)]
         count, log_det, distance = (np.concatenate([part[i] for part in parts]) for i in range(3))
         if not count.any():
             raise RuntimeError("Too few runs succeed at any point to estimate a covariance. Raise repeats.")
-        return GaussianFits(count, log_det, distance, len(self._scales))
+        return GaussianFits(count, log_det, distance, len(self._independent))
 
 
 def synthetic_likelihood(

@@ -57,7 +57,9 @@ class Surrogate(NamedTuple):
 
 def fit_surrogate(grid: Floats, averaged: int, seed: int = 0) -> Surrogate:
     """Constant × squared-exponential + white noise, by maximum likelihood, on 100 points from the prior."""
-    plain = DiscrepancyGP(transform="none", varying_noise=False, trend=False, penalty=False, restarts=20)
+    plain = DiscrepancyGP(
+        kernel="squared_exponential", transform="none", varying_noise=False, trend=False, penalty=False, restarts=20
+    )
     problem = gaussian_mean(averaged=averaged, discrepancy=squared_distance)
     with warnings.catch_warnings():
         # The checks object to this GP's constant noise, which is what the study is meant to show.
