@@ -212,7 +212,7 @@ class Study:
         runner, each = self.problem.runner(), self.problem.averaged
         pool = InProcess(runner, each) if executor is None else OnExecutor(runner, each, executor)
         asynchronous = asynchronous and executor is not None
-        if asynchronous and not (batch_size or pool.workers):
+        if asynchronous and batch_size is None and pool.workers is None:
             raise ValueError("Give the number of workers of this executor as batch_size.")
 
         self._tolerance, self._stopped = tolerance, None

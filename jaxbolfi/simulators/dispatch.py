@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -88,7 +89,8 @@ class _Shipped:
 class OnExecutor:
     """Runs the trials on a number of local processes, a `concurrent.futures.Executor` or a Dask client.
 
-    A run whose worker died is made again in a process of its own, which shows whether it was the cause.
+    Once a worker has died, runs are made in helper processes. That shows which of them crash, and spares
+    the others under way.
     """
 
     def __init__(self, runner: Runner, averaged: int, executor: Any) -> None:
@@ -115,13 +117,13 @@ class OnExecutor:
     @property
     def workers(self) -> int | None:
         if hasattr(self._given, "nthreads"):
-            return max(1, sum(self._given.nthreads().values()))
+            return sum(self._given.nthreads().values())
         return self._given if self._own else getattr(self._given, "_max_workers", None)
 
     def submit(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
             executor = self._executor = self._executor or self._open()
-            arguments = repeat_seeds(trial.seed, self.averaged), trial.theta, trial.id in self._losses
+            arguments = repeat_seeds(trial.seed, self.averaged), trial.theta, bool(self._losses)
             try:
                 future = executor.submit(self._task, *arguments)
             except BrokenExecutor as error:
@@ -143,6 +145,8 @@ class OnExecutor:
                 if report := self._after_loss(trial, executor, error):
                     reports[trial.id] = report
             self._handed.append(future)
+        if not self._handed and self.workers == 0:
+            warnings.warn("The Dask cluster has no workers. The study waits for some.", stacklevel=5)
         return reports
 
     def arrived(self) -> dict[int, Report]:
