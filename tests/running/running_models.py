@@ -32,6 +32,14 @@ def problem(simulator=ten_draws, timeout=None, **options):
     return jb.Problem(**{"prior": prior(), "simulator": simulator, "observed": OBSERVED, "summary": np.mean} | options)
 
 
+def ks(result, high=4):
+    """The distance from the exact posterior of `problem`, cut off at `high`."""
+    from scipy import stats
+
+    sd = 0.1**0.5
+    return stats.kstest(result.samples["mu"], stats.truncnorm(-3 / sd, (high - 1) / sd, 1, sd).cdf).statistic
+
+
 def runs_of(problem, budget=12, store=None, **options):
     """The runs of a study that fits nothing, for tests of the running alone."""
     import jaxbolfi as jb

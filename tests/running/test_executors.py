@@ -124,4 +124,4 @@ def test_asynchronous_workers_go_on_while_one_run_is_slow():
         result = jb.infer(models.problem(simulator), budget=150, seed=0, executor=executor, asynchronous=True)
     assert len(started) == len(set(result.simulations.parameters["mu"])) == 150
     assert not result.simulations.failed.any()
-    assert stats.kstest(result.samples["mu"], "norm", (1, 0.1**0.5)).statistic < 0.15
+    assert models.ks(result) < 0.15

@@ -7,16 +7,10 @@ import time
 import numpy as np
 import pytest
 import running_models as models
-from scipy import stats
 
 import jaxbolfi as jb
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
-SD = 0.1**0.5
-
-
-def ks(result, low=-2, high=4):
-    return stats.kstest(result.samples["mu"], stats.truncnorm((low - 1) / SD, (high - 1) / SD, 1, SD).cdf).statistic
 
 
 def test_a_failing_region_is_avoided_and_gets_no_mass():
@@ -33,14 +27,14 @@ def test_a_failing_region_is_avoided_and_gets_no_mass():
     causes = {error.split(":")[0] for error in runs.errors if error}
     assert causes == {"The output holds NaN or inf", "SystemExit", "ZeroDivisionError"}
     assert runs.failed.mean() < 0.25  # The prior puts 48% there, and the uncut posterior 38%.
-    assert np.mean(result.samples["mu"] > 1.1) < 0.01 and ks(result, high=1.1) < 0.1
+    assert np.mean(result.samples["mu"] > 1.1) < 0.01 and models.ks(result, high=1.1) < 0.1
     assert "failure_region" in [finding.check for finding in result.diagnostics.findings]
 
 
 def test_failures_at_random_leave_the_posterior_unchanged():
     problem = models.problem(lambda rng, theta: 1 / 0 if rng.random() < 0.1 else models.ten_draws(rng, theta))
     result = jb.infer(problem, budget=200, seed=0)
-    assert 8 < result.simulations.failed.sum() < 35 and ks(result) < 0.1
+    assert 8 < result.simulations.failed.sum() < 35 and models.ks(result) < 0.1
 
 
 def test_missing_runs_are_no_evidence_but_make_the_result_unreliable():

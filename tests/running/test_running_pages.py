@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import running_models as models
 from scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
@@ -50,4 +51,4 @@ def test_the_job_array_survives_a_lost_job(monkeypatch):
             if (jobs := jobs + 1) != 30:
                 runpy.run_path("job.py")
     assert jobs == 101 and len(step["result"].simulations) == 100
-    assert stats.kstest(step["result"].samples["mu"], "norm", (1, 0.1**0.5)).statistic < 0.15
+    assert models.ks(step["result"]) < 0.15

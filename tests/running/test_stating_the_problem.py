@@ -241,7 +241,7 @@ def test_bulk_runs_follow_the_simulators_law_whatever_the_chunks():
     problem = state(summary=jnp.mean)
     mu = np.linspace(-2, 4, 40_000)
     summaries = problem.simulate({"mu": mu}, 1)
-    assert scipy.stats.kstest(summaries[:, 0] - mu, "norm", (0, 0.5)).pvalue > 1e-3
+    assert scipy.stats.kstest(summaries[:, 0] - mu, scipy.stats.norm(0, 0.5).cdf).pvalue > 1e-3
     np.testing.assert_allclose(problem.simulate({"mu": mu[:11]}, 1), summaries[:11], atol=1e-5)
     assert abs(np.corrcoef(problem.simulate({"mu": mu}, 2)[:, 0] - mu, summaries[:, 0] - mu)[0, 1]) < 0.02
 

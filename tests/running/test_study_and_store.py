@@ -13,7 +13,6 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import running_models as models
-from scipy import stats
 
 import jaxbolfi as jb
 from jaxbolfi.simulators.fingerprint import fingerprint
@@ -87,7 +86,7 @@ def test_earlier_runs_give_the_posterior_and_count_once(path):
         with pytest.warns(UserWarning, match="150 of these runs"):
             study.add({"mu": mu.tolist()}, outputs.tolist())
         np.testing.assert_allclose(study.simulations.summaries[:, 0], outputs.mean(1))
-        assert stats.kstest(study.result().samples["mu"], "norm", (1, 0.1**0.5)).statistic < 0.12
+        assert models.ks(study.result()) < 0.12
         assert len(study.ask(10)) == 3 and not study.ask(1)
 
 
@@ -284,7 +283,7 @@ def test_a_store_of_format_1_opens_and_goes_on(path):
 def test_a_tolerance_stops_the_study_once_the_posterior_is_good(path):
     result = jb.infer(models.problem(), budget=1000, seed=0, tolerance=0.08, store=path)
     assert len(result.simulations) < 500 and result.diagnostics.findings[-1].check == "tolerance"
-    assert stats.kstest(result.samples["mu"], "norm", (1, 0.1**0.5)).statistic < 0.15
+    assert models.ks(result) < 0.15
     again = jb.infer(models.problem(), budget=1000, seed=0, tolerance=0.08, store=path)
     np.testing.assert_array_equal(again.samples["mu"], result.samples["mu"])
 
