@@ -7,7 +7,10 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.scipy.special
 import numpy as np
+import scipy.linalg  # JAX's LAPACK, which must be loaded before its threads can be limited.
+import scipy.special
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -17,8 +20,6 @@ Bools = NDArray[np.bool_]
 
 @cache
 def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (JAX's LAPACK must be loaded before it can be found)
-
     return ThreadpoolController()
 
 
@@ -63,3 +64,7 @@ def log_sum_exp(values: Any, xp: ModuleType = np) -> Any:
     """Over the first axis, for NumPy or `jax.numpy`; several times quicker than SciPy's on small arrays."""
     top = values.max(0)
     return top + xp.log(xp.exp(values - top).sum(0))
+
+
+def special_functions(xp: ModuleType) -> Any:
+    return scipy.special if xp is np else jax.scipy.special

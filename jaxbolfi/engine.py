@@ -16,6 +16,7 @@ from jaxbolfi.sampling.cover import Cover
 from jaxbolfi.surrogates.discrepancy import DiscrepancyFit, DiscrepancyGP
 from jaxbolfi.surrogates.failures import FailureModel, fit_failures
 from jaxbolfi.surrogates.fit import Training
+from jaxbolfi.surrogates.preparing import one_model_serves
 from jaxbolfi.surrogates.region import Region, with_overlooked_runs
 from jaxbolfi.surrogates.summaries import SummaryFit, SummaryGP
 
@@ -169,7 +170,8 @@ class Engine:
         fresh = bool(state) and len(training.x) < 2.5 * state["runs"] or len(training.x) <= 2 * self.design_size
         for _ in range(1 if fresh and not final else _MOST_REFINEMENTS):
             used = np.ones(len(training.x), bool) if region is None else region.contains(training.x)
-            target = Target(self.prior, SummaryFit(self.surrogate, training, used), failures, region)
+            fitted = used | (final and one_model_serves(training.x, training.outputs, used))
+            target = Target(self.prior, SummaryFit(self.surrogate, training, fitted), failures, region)
             cover = target.focus(rng)
             region = self._region(cover, training)
             if _overlap(used, region.contains(training.x)) > 0.7:

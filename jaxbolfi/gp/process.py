@@ -6,7 +6,7 @@ The trend t is given by the caller. Equations: Rasmussen & Williams (2006), chap
 inducing points is that of Titsias (2009).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jaxbolfi.compiling import kernel as compiled
 from jaxbolfi.gp.optimise import minimise
 
 _JITTER = 1e-7
+_CONSTANT_SD = 3.0
 _NOISE_FLOOR = 1e-8
 _BOUNDS = (-11.0, 5.0)
 """On the log hyperparameters; they keep the matrices within what float64 can factorise."""
@@ -25,12 +26,12 @@ _BOUNDS = (-11.0, 5.0)
 class Data(NamedTuple):
     """Padded training data. Rows where `present` is 0 have no effect."""
 
-    x: jax.Array
-    trend: jax.Array
-    y: jax.Array
-    noise_shape: jax.Array
-    present: jax.Array
-    inducing: jax.Array | None
+    x: Any
+    trend: Any
+    y: Any
+    noise_shape: Any
+    present: Any
+    inducing: Any
     """None for an exact GP."""
 
 
@@ -44,10 +45,13 @@ class Hyperparameters(NamedTuple):
     def from_logs(cls, logs: jax.Array, dim: int) -> "Hyperparameters":
         """From the flat vector of their logarithms, in the order of the fields.
 
-        The trend's sds are each one's own and then a shared one, so that many small slopes can be kept together.
+        The slopes' sds are each one's own and then a shared one, so that many small slopes can be kept together.
+        The last term of the trend is the constant. Its sd is fixed, since centred data would shrink it to nothing.
         """
         values = jnp.exp(logs)
-        return cls(values[:dim], jnp.hypot(values[dim:-3], values[-3]), values[-2], values[-1])
+        return cls(
+            values[:dim], jnp.append(jnp.hypot(values[dim:-3], values[-3]), _CONSTANT_SD), values[-2], values[-1]
+        )
 
 
 class Predictor(NamedTuple):

@@ -13,8 +13,9 @@ from tinygp import kernels
 
 from jaxbolfi.arrays import Bools, Floats, fetch, map_rows, pad
 from jaxbolfi.compiling import kernel as compiled
+from jaxbolfi.gp.intervals import Intervals
 from jaxbolfi.gp.noise import NoiseModel, fit_noise
-from jaxbolfi.gp.pilot import spread_subset
+from jaxbolfi.gp.pilot import PilotFit, spread_subset
 from jaxbolfi.gp.process import Data, Fitted, Predictor, maximise_likelihood
 
 COVARIANCE_POINTS = 512
@@ -102,39 +103,56 @@ class Settings:
 class Regression:
     """One GP for each column of `y`, alternated with the noise model (after Kersting et al. 2007)."""
 
-    def __init__(self, x: Floats, y: Floats, noise: Floats, frame: Frame, starts: Floats, settings: Settings) -> None:
-        """`noise` is a first guess of the variances; `starts` has shape (outputs, restarts, hyperparameters)."""
+    def __init__(
+        self,
+        x: Floats,
+        y: Floats,
+        guess: PilotFit,
+        frame: Frame,
+        starts: Floats,
+        settings: Settings,
+        intervals: Intervals | None = None,
+    ) -> None:
+        """`starts` has shape (outputs, restarts, hyperparameters). `intervals`, if given, stand in for `y`."""
         self.settings, self.frame = settings, frame
         count, self.outputs = y.shape
         self._offset, self._unit = y.mean(0), _units(y)
-        targets, noise = (y - self._offset) / self._unit, noise / self._unit**2
         inputs, trend = frame.inputs(x)
         inducing = spread_subset(inputs, settings.inducing) if settings.inducing else None
-        shared = Data(pad(inputs, settings.rows), pad(trend, settings.rows), None, None, None, inducing)  # type: ignore[arg-type]
-        self._shared, self._targets = jax.device_put(shared), targets
+        self._shared = jax.device_put((pad(inputs, settings.rows), pad(trend, settings.rows), inducing))
+        y = (y - self._offset) / self._unit
+        mean, variance, noise = y - guess.residuals / self._unit, np.zeros_like(y), guess.variances / self._unit**2
+        if intervals is not None:
+            intervals = Intervals(*((bound - self._offset) / self._unit for bound in intervals))
+        rng = np.random.default_rng(count)
         for steps in settings.steps:
-            self._shapes = noise / _geometric_mean(noise)
+            self._targets, scatter = (y, noise) if intervals is None else intervals.stand_ins(mean, variance, noise)
+            self._shapes = scatter / _geometric_mean(scatter)
             fitted = self._fit(starts, np.ones(count, bool), steps)
             starts = np.concatenate([fitted.logs[:, None], starts[:, 1:]], 1)
-            residuals, variances = fitted.left_out_residuals.T[:count], fitted.left_out_variances.T[:count]
-            noise_share = np.minimum(fitted.noise.T[:count] / variances, 1)
-            noise_fit = fit_noise(x, targets - residuals, residuals * np.sqrt(noise_share), settings.vary_noise)
+            mean = self._targets - fitted.left_out_residuals.T[:count]
+            variance = np.maximum(fitted.left_out_variances - fitted.noise, 0).T[:count]
+            if intervals is None:
+                noise = fitted.noise.T[:count]
+            sd = np.sqrt(variance + noise)
+            standard = (y - mean) / sd if intervals is None else intervals.draw(mean, sd, rng.uniform(1e-9, 1, y.shape))
+            noise_fit = fit_noise(x, mean, standard * np.sqrt(noise), settings.vary_noise)
             noise = noise_fit.variances
         self._starts, self._noise = starts, noise_fit.model
         self.logs: Floats = fitted.logs
         self.noise_freedom = noise_fit.freedom
-        self.residuals: Floats = residuals / np.sqrt(noise + variances * (1 - noise_share))
+        self.residuals: Floats = standard * sd / np.sqrt(variance + noise)
         """Left out one at a time, over their predicted sd."""
         self._model = self._assemble(fitted)
 
     def _fit(self, starts: Floats, present: Bools, steps: int) -> Any:
-        settings = self.settings
-        shared = self._shared._replace(present=pad(present.astype(float), settings.rows))
-        fits: list[Fitted] = [
+        settings, (inputs, trend, inducing) = self.settings, self._shared
+        rows, weights = settings.rows, pad(present.astype(float), settings.rows)
+        fits = [
             maximise_likelihood(
                 start,
                 settings.kernel,
-                shared._replace(y=pad(target, settings.rows), noise_shape=pad(shape, settings.rows, 1.0)),
+                Data(inputs, trend, pad(target, rows), pad(shape, rows, 1.0), weights, inducing),
                 float(settings.penalty),
                 steps,
                 settings.tolerance,
@@ -189,6 +207,6 @@ def _geometric_mean(values: Floats) -> Floats:
 
 def default_starts(y: Floats, noise: Floats, dim: int) -> Floats:
     """Log hyperparameters to start from, shape (outputs, hyperparameters), given a guess of the noise."""
-    common = np.r_[np.full(dim, np.log(1.2 * np.sqrt(dim))), np.full(dim + 1, np.log(0.3)), np.log([0.2, 0.7])]
+    common = np.r_[np.full(dim, np.log(1.2 * np.sqrt(dim))), np.full(dim, np.log(0.3)), np.log([0.2, 0.7])]
     noise_sd = np.clip(np.sqrt(_geometric_mean(noise)) / _units(y), 1e-3, 1)
     return np.column_stack([np.tile(common, (y.shape[1], 1)), np.log(noise_sd)])

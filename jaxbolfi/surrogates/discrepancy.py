@@ -7,12 +7,10 @@ from numbers import Integral
 from types import ModuleType
 from typing import Any
 
-import jax.scipy.special
 import numpy as np
-import scipy.special
 from tinygp import kernels
 
-from jaxbolfi.arrays import Floats, padded_size
+from jaxbolfi.arrays import Floats, padded_size, special_functions
 from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
@@ -86,7 +84,7 @@ class DiscrepancyFit(Fit):
             penalty=options.penalty,
             vary_noise=options.varying_noise,
         )
-        self.regression = Regression(x, self.targets, guess.variances, Frame.unit(dim, options.trend), starts, settings)
+        self.regression = Regression(x, self.targets, guess, Frame.unit(dim, options.trend), starts, settings)
         self.residuals = self.regression.residuals
         self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
         self._set_threshold(options.threshold)
@@ -110,6 +108,5 @@ class DiscrepancyFit(Fit):
         return other
 
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
-        special: Any = scipy.special if xp is np else jax.scipy.special
         sd = xp.sqrt(moments.model_variance + moments.noise_variance)
-        return special.log_ndtr((self.observed - moments.mean) / sd)[:, 0]
+        return special_functions(xp).log_ndtr((self.observed - moments.mean) / sd)[:, 0]

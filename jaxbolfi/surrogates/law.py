@@ -58,6 +58,10 @@ class NoiseLaw(NamedTuple):
             density = xp.logaddexp(np.log1p(-self.mixture_share) + density, mixed)
         return density + log_jacobian
 
+    def log_marginals(self, residuals: Any, xp: ModuleType = np) -> Any:
+        """Each column's density, were the columns independent."""
+        return self.student.log_prob(residuals, xp)
+
 
 def _whiten(shears: list[Shear], whitening: Floats, residuals: Any, trend: Any, xp: ModuleType = np) -> Any:
     log_jacobian = np.log(whitening.diagonal()).sum()

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.gp.pilot import Pilot, PilotFit
+from jaxbolfi.gp.regression import Frame
 from jaxbolfi.surrogates.correlation import decorrelation
 
 
@@ -17,27 +18,6 @@ class Outputs(NamedTuple):
     log_factor: float = 0.0
     """Added to the log density of these outputs, it gives that of the outputs that they were made from."""
     log_factor_variance: float = 0.0
-
-
-def dequantise(table: Floats, rng: np.random.Generator) -> Floats:
-    """Spread values that lie on a lattice, such as counts or proportions, evenly over their cells.
-
-    The observation goes to the middle of its cell, where the density is about its probability over the step.
-    """
-    table = table.copy()
-    offsets = np.vstack([rng.random((len(table) - 1, table.shape[1])), np.full(table.shape[1], 0.5)])
-    for column, offset in zip(table.T, offsets.T, strict=True):
-        levels = np.unique(column[:-1])
-        if len(levels) > 0.9 * (len(column) - 1):
-            continue
-        whole = np.all(levels == np.round(levels)) and column[-1] == np.round(column[-1])
-        step = np.diff(levels).min() if len(levels) > 1 else 1.0
-        multiples = np.diff(levels) / step
-        if np.abs(multiples - np.round(multiples)).max(initial=0) < 0.02 and (len(levels) > 2 or whole):
-            column += offset * (1.0 if whole and len(levels) <= 2 else step)
-        elif whole:
-            column += offset
-    return table
 
 
 def independent_columns(table: Floats) -> tuple[Bools, Floats]:
@@ -69,18 +49,38 @@ def independent_columns(table: Floats) -> tuple[Bools, Floats]:
     return kept, departures
 
 
-def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit) -> Outputs:
+def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit, coarse: Bools) -> Outputs:
     """Subtract from each column its regression on earlier ones, where one fixed coefficient serves everywhere.
 
     A GP's error must be small beside the noise in every direction, which separate GPs of strongly correlated
-    summaries would not achieve. The map is unit triangular, so its Jacobian is 1.
+    summaries would not achieve. The map is unit triangular, so its Jacobian is 1. It leaves `coarse` columns out.
     """
     standard = guess.residuals / np.sqrt(guess.variances)
-    matrix, coefficients = decorrelation(standard)
+    matrix, coefficients = np.eye(len(coarse)), np.zeros(len(coarse))
+    matrix[np.ix_(~coarse, ~coarse)], coefficients[~coarse] = decorrelation(standard[:, ~coarse])
     gains = -0.5 * len(standard) * np.log((standard @ matrix.T).var(0) / standard.var(0))
+    if gains.max() <= 5:
+        return Outputs(table, guess, 0 * coefficients)
     sizes = np.exp(0.5 * np.log(guess.variances).mean(0))
     mixed = table @ (matrix * sizes[:, None] / sizes).T
     refit = pilot.fit(mixed[:-1])
     better = (gains > 5) & (refit.scores - guess.scores > 0.8 * gains)
     chosen = PilotFit(*(np.where(better, new, old) for new, old in zip(refit, guess, strict=True)))
     return Outputs(np.where(better, mixed, table), chosen, better * coefficients)
+
+
+def one_model_serves(x: Floats, summaries: Floats, near: Bools) -> bool:
+    """Whether the runs that are not `near` can join the fit: their noise is the same, and they spoil nothing."""
+    summaries = summaries[:, independent_columns(np.vstack([summaries[near], summaries[near][0]]))[0]]
+    count = int(near.sum())
+    if not 0 < 4 * summaries.shape[1] < count < len(near):
+        return False
+    local, whole = (
+        Pilot(x[rows], Frame.around(x[rows]).inputs(x[rows])[0]).residuals(summaries[rows]) for rows in (near, ...)
+    )
+    whitening, coefficients = decorrelation(local)
+    squares = (whole @ whitening.T) ** 2 / ((local @ whitening.T) ** 2).mean(0)
+    # Log variance ratios, less the optimism of a whitening that was fitted to the near runs.
+    far = np.log(squares[~near].mean(0) + 1e-300) - 2 * coefficients / count
+    spoilt = squares[near].mean() > 1
+    return not spoilt and np.abs(far).max() < min(3.5 * np.sqrt(2 / (len(near) - count) + 2 / count), 0.7)

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from jaxbolfi.arrays import Floats
+from jaxbolfi.gp.intervals import log_normal_density
 from jaxbolfi.gp.pilot import Pilot, PilotFit
 from jaxbolfi.gp.regression import Frame
 from jaxbolfi.surrogates.correlation import decorrelation, fit_shears
@@ -48,8 +50,12 @@ class _Signal(NamedTuple):
         return np.linalg.eigh(self.near + with_far * self.far)[1][:, ::-1]
 
 
-def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, distant: Floats, most: int) -> Outputs:
-    """At `most` so many directions; the others are taken as standard normal whatever the parameters.
+def reduce(
+    pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, distant: Floats, most: int, plain: bool
+) -> Outputs:
+    """At `most` so many directions; if the noise is `plain`, the others are standard normal whatever the parameters.
+
+    If it is not, their length is one more output, and only their direction is taken as uniform.
 
     Runs `distant` from the posterior have the leverage to fix weak directions, and are used if they agree with the
     near ones. Each run is projected with directions learnt without it, or the outputs would seem too informative.
@@ -65,16 +71,23 @@ def reduce(pilot: Pilot, frame: Frame, table: Floats, residuals: Floats, distant
     with_far = bool(np.trace(leading.T @ signal.near @ leading) > strengths[:count].sum() - by_chance)
     directions, white = signal.directions(with_far), table @ signal.whitening.T
     reduced = white @ directions[:, :count]
-    whole = reduced[:-1].copy()
+    whole, lengths = reduced[:-1].copy(), (white**2).sum(1)
     for fold in range(_FOLDS):
         held = np.arange(len(runs)) % _FOLDS == fold
         others = Pilot(pilot.x[~held], frame.inputs(pilot.x[~held])[0])
         part = _Signal.of(runs[~held], others.residuals(runs[~held]), distant)
-        projected = runs @ (part.whitening.T @ part.directions(with_far)[:, :count])
+        whitened = runs @ part.whitening.T
+        projected, lengths[:-1][held] = whitened @ part.directions(with_far)[:, :count], (whitened[held] ** 2).sum(1)
         left, _, right = np.linalg.svd(projected[~held].T @ whole[~held])
         reduced[:-1][held] = projected[held] @ left @ right
     rest = white[-1] @ directions[:, count:]
-    log_factor = np.log(signal.whitening.diagonal()).sum() - 0.5 * (rest @ rest + len(rest) * np.log(2 * np.pi))
+    log_factor = np.log(signal.whitening.diagonal()).sum()
+    if plain:
+        log_factor += log_normal_density(rest).sum()
+    else:
+        # With u = log |v|² for v in k dimensions, dv = π^(k/2) / Γ(k/2) · exp(k u / 2) du.
+        reduced = np.column_stack([reduced, np.log(np.maximum(lengths - (reduced**2).sum(1), 1e-12))])
+        log_factor += gammaln(len(rest) / 2) - len(rest) / 2 * (np.log(np.pi) + reduced[-1, -1])
     # Each fitted mean, slope and regression coefficient adds about 1/n, and each variance (e² - 1)² / 2n.
     variance = ((1 + count) * rest @ rest + signal.coefficients + ((rest**2 - 1) ** 2).sum() / 2) / len(runs)
-    return Outputs(reduced, pilot.fit(reduced[:-1]), np.zeros(count), float(log_factor), float(variance))
+    return Outputs(reduced, pilot.fit(reduced[:-1]), np.zeros(reduced.shape[1]), float(log_factor), float(variance))

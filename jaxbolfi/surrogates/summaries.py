@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from tinygp import kernels
 
-from jaxbolfi.arrays import Bools, padded_size
+from jaxbolfi.arrays import Bools, Floats, padded_size
+from jaxbolfi.gp.intervals import Intervals
 from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
+from jaxbolfi.surrogates.cells import find_cells
 from jaxbolfi.surrogates.fit import Fit, Training
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import decorrelate, dequantise, independent_columns
+from jaxbolfi.surrogates.preparing import Outputs, decorrelate, independent_columns
 from jaxbolfi.surrogates.reduction import has_plain_noise, reduce
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
@@ -38,69 +40,88 @@ class SummaryGP:
 
 
 class SummaryFit(Fit):
-    """log L(x) = log law((z_observed - m(x)) / s(x)) - Σ log s(x) + log Jacobians, s² = noise + GP variance."""
+    """log L(x) = log law((z_observed - m(x)) / s(x)) - Σ log s(x) + log Jacobians, s² = noise + GP variance.
+
+    For a coarse summary, such as a small count, the normal density gives way to the probability of its cell.
+    """
 
     def __init__(self, options: SummaryGP, training: Training, used: Bools) -> None:
         self.x, self.used, self._all_labels = training.x[used], used, training.labels
-        dim, rng = self.x.shape[1], np.random.default_rng(training.seed)
-        table = np.vstack([training.outputs[used], training.observed])
+        (count, dim), frame = self.x.shape, Frame.around(self.x)
+        inputs, trend = frame.inputs(self.x)
+        outputs, cells, width = self._prepare(training, Pilot(self.x, inputs), frame)
+        self.targets, self.observed = outputs.table[:-1], outputs.table[-1]
+        self._factor_variance = outputs.log_factor_variance
+
+        rows, passes = padded_size(count, training.budget), ((30, 15) if training.final else (15,))
+        if cells is not None:
+            passes = (20, 8, 8, 8, 8) if training.final else (10, 5)
+        settings = Settings(unit_kernel(options.kernel), rows, min(16 + 16 * dim, 96), width, passes)
+        starts = default_starts(self.targets, outputs.guess.variances, dim)[:, None]
+        intervals = None if cells is None else Intervals(cells.low[:-1], cells.high[:-1])
+        self.regression = Regression(self.x, self.targets, outputs.guess, frame, starts, settings, intervals)
+        self._observed_cells = None if cells is None else Intervals(cells.low[-1], cells.high[-1])
+        self.residuals, self._trend_range = self.regression.residuals, (trend.min(0), trend.max(0))
+        freedom = self.regression.noise_freedom
+        self.law = fit_law(self.residuals, trend, freedom, outputs.coefficients, rows, training.seed, training.final)
+
+        # Errors in the fitted slopes and covariance move the posterior by a variance of about summaries / runs
+        # (Dodelson & Schneider 2013). Left-out residuals also miss the cost of the hyperparameters, which tells
+        # once the runs are few. The likelihood is tempered for both, about its height at the best run.
+        self._power, self._height = 1.0, 0.0
+        self._height = float(self.log_likelihood(self.x).max())
+        self._power = 1 / (1 + (len(self.transforms) - 1) / count + 2 * ((4 * dim + 6) / count) ** 2)
+
+    def _prepare(self, training: Training, pilot: Pilot, frame: Frame) -> tuple[Outputs, Intervals | None, int]:
+        """The outputs to model, their cells if any is coarse, and the number of outputs to compile for."""
+        rng, dim = np.random.default_rng(training.seed), self.x.shape[1]
+        table = np.vstack([training.outputs[self.used], training.observed])
         self._kept, self._departures = independent_columns(table)
         self._informative = bool(self._kept.any())
         # With no summary that varies here, one column of pure noise stands in, and the likelihood is flat.
-        table = dequantise(table[:, self._kept], rng) if self._informative else rng.normal(size=(len(table), 1))
-        labels = [label for label, kept in zip(training.labels, self._kept, strict=True) if kept] or ["none"]
+        cells = find_cells(table[:, self._kept] if self._informative else rng.normal(size=(len(table), 1)), rng)
+        self.labels = tuple(label for label, kept in zip(training.labels, self._kept, strict=True) if kept) or ("none",)
 
-        frame = Frame.around(self.x)
-        inputs, trend = frame.inputs(self.x)
-        pilot = Pilot(self.x, inputs)
-        self.transforms, guess = choose_transforms(pilot, table[:-1], [summary_candidates(c) for c in table.T])
-        pairs = list(zip(self.transforms, table.T, strict=True))
-        self._log_factor = sum(transform.log_slope(column[-1]) for transform, column in pairs)
-        table = np.column_stack([transform.forward(column) for transform, column in pairs])
+        candidates = [summary_candidates(column) for column in cells.spread.T]
+        self.transforms, guess = choose_transforms(pilot, cells.spread[:-1], candidates)
+        table, bounds = self._transformed(cells.spread), [self._transformed(bound) for bound in cells[:2]]
         self._pilot_misses = (table[-1] - table[:-1] + guess.residuals) / np.sqrt(guess.variances)
+        low, high = np.minimum(*bounds), np.maximum(*bounds)
+        coarse = np.mean((high - low)[:-1] > np.sqrt(guess.variances), axis=0) > 0.1
 
         width, directions = len(training.labels), min(MOST_OUTPUTS, 2 * dim + 6)
-        if width > MOST_OUTPUTS or (table.shape[1] > directions and has_plain_noise(guess, trend)):
-            width = directions
-        if table.shape[1] > width:
-            others = zip(self.transforms, training.outputs[~used][:, self._kept].T, strict=True)
-            distant = np.column_stack([transform.forward(column) for transform, column in others])
-            outputs = reduce(pilot, frame, table, guess.residuals, distant, width)
-            labels = [f"direction {index + 1}" for index in range(outputs.table.shape[1])]
+        spare = table.shape[1] > directions
+        plain = spare and not coarse.any() and has_plain_noise(guess, frame.inputs(self.x)[1])
+        if plain or table.shape[1] > MOST_OUTPUTS:
+            distant = self._transformed(training.outputs[~self.used][:, self._kept])
+            outputs = reduce(pilot, frame, table, guess.residuals, distant, directions - 1, plain)
+            self.labels = tuple(f"direction {index + 1}" for index in range(outputs.table.shape[1]))
+            width, coarse = directions, np.zeros_like(coarse)
         else:
-            outputs = decorrelate(pilot, table, guess)
-        self._log_factor, self._factor_variance = self._log_factor + outputs.log_factor, outputs.log_factor_variance
-        self.targets, self.observed, self.labels = outputs.table[:-1], outputs.table[-1], tuple(labels)
+            outputs, width = decorrelate(pilot, table, guess, coarse), min(width, MOST_OUTPUTS)
 
-        noise, rows = outputs.guess.variances, padded_size(len(self.x), training.budget)
-        settings = Settings(
-            kernel=unit_kernel(options.kernel),
-            rows=rows,
-            inducing=min(16 + 16 * dim, 96),
-            width=width,
-            steps=(30, 15) if training.final else (15,),
-        )
-        starts = default_starts(self.targets, noise, dim)[:, None]
-        self.regression = Regression(self.x, self.targets, noise, frame, starts, settings)
-        self.residuals = self.regression.residuals
-        self._trend_range = trend.min(0), trend.max(0)
-        self.law = fit_law(
-            self.residuals,
-            trend,
-            self.regression.noise_freedom,
-            outputs.coefficients,
-            rows,
-            training.seed,
-            training.final,
-        )
+        slopes = [one.log_slope(value) for one, value in zip(self.transforms, cells.spread[-1], strict=True)]
+        by_density = ~(coarse & (high[-1] > low[-1]))
+        self._log_factor = outputs.log_factor + (slopes + np.log(cells.widths))[by_density].sum()
+        if not coarse.any():
+            return outputs, None, width
+        return outputs, Intervals(*(np.where(coarse, bound, outputs.table) for bound in (low, high))), width
+
+    def _transformed(self, table: Floats) -> Floats:
+        return np.column_stack([one.forward(column) for one, column in zip(self.transforms, table.T, strict=True)])
 
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
         if not self._informative:
             return xp.zeros(len(x))
         sd = xp.sqrt(moments.model_variance + moments.noise_variance)
+        residuals, volumes = (self.observed - moments.mean) / sd, -xp.log(sd)
+        if (cells := self._observed_cells) is not None:
+            log_mass, centres, _ = cells.truncate(moments.mean, sd, xp)
+            residuals = xp.where(cells.high > cells.low, centres, residuals)
+            volumes = xp.where(cells.high > cells.low, log_mass - self.law.log_marginals(centres, xp), volumes)
         trend = xp.clip(self.regression.frame.inputs(x, xp)[1], *self._trend_range)
-        density = self.law.log_prob((self.observed - moments.mean) / sd, trend, xp)
-        return density - xp.log(sd).sum(1) + self._log_factor
+        density = self.law.log_prob(residuals, trend, xp) + volumes.sum(1) + self._log_factor
+        return self._height + self._power * (density - self._height)
 
     def log_evidence_variance(self, draws: Any) -> float:
         """What the errors of the GP means and of the noise variances add, to first order, at posterior `draws`."""

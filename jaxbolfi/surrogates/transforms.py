@@ -24,8 +24,8 @@ class Transform(NamedTuple):
         u = (values - self.origin) / self.scale
         if self.name in ("none", "asinh"):
             return np.arcsinh(u) if self.name == "asinh" else u
-        u = np.maximum(u, 1e-300)
-        return np.log(u) if self.name == "log" else u ** POWERS[self.name]
+        positive = np.maximum(u, 1e-300)
+        return np.where(u == -np.inf, u, np.log(positive) if self.name == "log" else positive ** POWERS[self.name])
 
     def inverse(self, z: Floats) -> Floats:
         if self.name in ("sqrt", "fourth root"):

@@ -14,7 +14,7 @@ from jaxbolfi.gp.process import Data, condition, maximise_likelihood
 
 RUNS, ROWS = 40, 64
 SCALES, TREND_SD, AMPLITUDE, NOISE_SD = np.array([0.8, 1.7]), 0.6, 1.3, 0.2
-LOGS = np.log([*SCALES, *[TREND_SD / np.sqrt(2)] * 4, AMPLITUDE, NOISE_SD])
+LOGS = np.log([*SCALES, *[TREND_SD / np.sqrt(2)] * 3, AMPLITUDE, NOISE_SD])
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(RUNS, 2)), rng.normal(size=(9, 2))
 Y = np.sin(2 * X[:, 0]) * np.cos(X[:, 1]) + NOISE_SD * rng.normal(size=RUNS)
@@ -32,7 +32,7 @@ def data(inducing=None, shape=SHAPE):
 
 
 def independent_fit(base, rows=slice(None)):
-    kernel = ConstantKernel(AMPLITUDE**2) * base + ConstantKernel(TREND_SD**2) * DotProduct(1.0)
+    kernel = ConstantKernel(AMPLITUDE**2) * base + ConstantKernel(TREND_SD**2) * DotProduct(3.0 / TREND_SD)
     noise = NOISE_SD**2 * SHAPE[rows] + 1e-8
     return GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(X[rows], Y[rows])
 
@@ -72,7 +72,7 @@ def test_the_closed_form_gradient_matches_finite_differences(inducing):
                 lambda logs, data: condition(logs, unit_kernel("matern52"), data).log_marginal_likelihood
             )
         )
-        values = [[float(function(LOGS + h * step, data(inducing))[0]) for h in (1e-5, -1e-5)] for step in np.eye(8)]
+        values = [[float(function(LOGS + h * step, data(inducing))[0]) for h in (1e-5, -1e-5)] for step in np.eye(7)]
         gradient = np.asarray(function(LOGS, data(inducing))[1])
     np.testing.assert_allclose(gradient, np.subtract(*np.transpose(values)) / 2e-5, atol=1e-5)
 

@@ -101,6 +101,46 @@ def test_counts_that_are_mostly_zero(observed):
     assert ks(result.samples["a"], stats.gamma(1 + sum(observed), scale=1 / (1 + exposures.sum()))) < 1.5 * KS
 
 
+def test_values_clipped_at_zero_and_their_evidence():
+    def likelihood(a):
+        return stats.norm.cdf(0, a, 0.7) ** 2 * stats.norm.pdf(0.4, a, 0.7)
+
+    result = infer(WIDE, lambda rng, theta: np.maximum(theta["a"] + 0.7 * rng.normal(size=3), 0), [0.0, 0.4, 0.0])
+    assert ks(result.samples["a"], on_grid(likelihood, -2, 4)) < 1.5 * KS
+    assert result.log_evidence == pytest.approx(np.log(likelihood(np.linspace(-2, 4, 2001)).mean()), abs=0.35)
+
+
+def test_yes_or_no_outcomes():
+    offsets, observed = np.array([-1.0, 0.0, 1.0, 2.0]), np.array([1, 0, 1, 0])
+
+    def likelihood(a):
+        return stats.bernoulli.pmf(observed, stats.logistic.cdf(a[:, None] - offsets)).prod(1)
+
+    result = infer(WIDE, lambda rng, theta: theta["a"] + rng.logistic(size=4) > offsets, observed)
+    assert ks(result.samples["a"], on_grid(likelihood, -2, 4)) < 1.5 * KS
+
+
+def test_a_reduction_keeps_what_the_scatter_of_many_summaries_says():
+    observed = 1.5 * np.random.default_rng(0).normal(size=40)
+
+    def likelihood(a):
+        return stats.norm.pdf(observed, 0, a[:, None]).prod(1)
+
+    result = infer({"a": dist.Uniform(0.5, 4)}, lambda rng, theta: theta["a"] * rng.normal(size=40), observed)
+    assert ks(result.samples["a"], on_grid(likelihood, 0.5, 4)) < 2 * KS
+
+
+def test_too_few_runs_give_a_wide_posterior():
+    problem = jb.Problem(
+        prior={"v": dist.Normal(np.zeros(8), 1.0)},
+        simulator=jb.HostSimulator(lambda rng, theta: theta["v"] + rng.normal(size=8)),
+        observed=np.ones(8),
+    )
+    for seed in range(3):
+        draws = jb.infer(problem, budget=24, seed=seed).samples["v"]
+        assert draws.std(0).min() > np.sqrt(0.5) and np.abs((draws.mean(0) - 0.5) / draws.std(0)).max() < 1.2
+
+
 def test_a_simulator_without_noise_is_pinned_down():
     draws = infer(WIDE, lambda rng, theta: theta["a"] ** 3, 8.0).samples["a"]
     assert np.abs(draws - 2).max() < 0.01

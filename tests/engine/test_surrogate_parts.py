@@ -4,11 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from jaxbolfi.gp.intervals import Intervals
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.sampling.cover import Cover
+from jaxbolfi.surrogates.cells import find_cells
 from jaxbolfi.surrogates.correlation import decorrelation
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import dequantise, independent_columns
+from jaxbolfi.surrogates.preparing import independent_columns
 from jaxbolfi.surrogates.region import Region, with_overlooked_runs
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
@@ -33,13 +35,25 @@ def test_the_transform_that_makes_the_noise_normal_is_chosen():
     assert [transform.name for transform in chosen] == ["none", "log", "log"]
 
 
-def test_lattices_are_spread_over_their_cells_and_other_columns_are_left():
+def test_counts_proportions_and_clipped_values_get_their_cells():
     rng = np.random.default_rng(0)
-    counts = rng.poisson(2.0, 300).astype(float)
-    table = np.column_stack([counts, (counts / 7).astype(np.float32), rng.normal(size=300)])
-    added = dequantise(table, rng) - table
-    np.testing.assert_allclose(added[-1], [1 / 2, 1 / 14, 0], rtol=1e-4)
-    assert stats.kstest(added[:-1, 0], "uniform").pvalue > 1e-3 and not added[:, 2].any()
+    counts, smooth = np.r_[rng.poisson(2.0, 300), 2.0], np.r_[rng.normal(size=300), -1.0]
+    table = np.column_stack([counts, (counts / 7).astype(np.float32), smooth, np.maximum(smooth, 0)])
+    cells = find_cells(table, rng)
+    np.testing.assert_allclose(cells.low[-1], [2, 2 / 7, -1, -np.inf], rtol=1e-4)
+    np.testing.assert_allclose(cells.high[-1], [3, 3 / 7, -1, 0], rtol=1e-4)
+    assert np.array_equal(np.isinf(cells.low[:, 0]), counts == 0)
+    assert np.all((cells.low <= cells.spread) & (cells.spread <= cells.high))
+    assert stats.kstest((cells.spread - table)[:-1, 0], "uniform").pvalue > 1e-3
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.floats(-30, 30), st.sampled_from([0.01, 1.0, np.inf]), st.booleans())
+def test_truncated_normals_match_scipy_far_into_the_tails(edge, width, above):
+    low, high = (edge, edge + width) if above else (edge - width, edge)
+    law, found = stats.truncnorm(low, high), Intervals(np.array(2 * low + 1), np.array(2 * high + 1)).truncate(1.0, 2.0)
+    np.testing.assert_allclose([found.mean, found.variance], law.stats(), atol=1e-5)
+    assert found.log_mass == pytest.approx(stats.norm.logpdf(law.mean()) - law.logpdf(law.mean()), abs=1e-6)
 
 
 def test_constant_and_dependent_columns_are_dropped_and_checked_against_the_observation():

@@ -1,0 +1,64 @@
+"""Outputs that are known only to lie in an interval: a count, or a value clipped at a bound."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from jaxbolfi.arrays import Floats, special_functions
+
+_FAR = 1e3
+_LEAST_INFORMATION = 0.02
+
+
+def log_normal_density(z: Any) -> Any:
+    return -0.5 * (z**2 + np.log(2 * np.pi))
+
+
+class Truncated(NamedTuple):
+    """The standard normal law on an interval."""
+
+    log_mass: Any
+    mean: Any
+    variance: Any
+
+
+class Intervals(NamedTuple):
+    """Bounds, which may be infinite. Equal ones stand for an exact value."""
+
+    low: Floats
+    high: Floats
+
+    def _standard(self, mean: Any, sd: Any, xp: ModuleType) -> tuple[Any, Any, Any]:
+        """Standardised bounds, mirrored so that they lean below zero, where Φ is accurate; and the mirror's sign."""
+        low = xp.where(np.isfinite(self.low), (np.nan_to_num(self.low, neginf=0) - mean) / sd, -2 * _FAR)
+        high = xp.where(np.isfinite(self.high), (np.nan_to_num(self.high, posinf=0) - mean) / sd, 2 * _FAR)
+        sign = xp.where(low + high > 0, -1.0, 1.0)
+        top = xp.clip(xp.where(sign > 0, high, -low), -_FAR, _FAR)
+        return xp.minimum(xp.where(sign > 0, low, -high), top - 1e-4), top, sign
+
+    def truncate(self, mean: Any, sd: Any, xp: ModuleType = np) -> Truncated:
+        """N(mean, sd²) on each interval, in standard units."""
+        low, high, sign = self._standard(mean, sd, xp)
+        below, above = (special_functions(xp).log_ndtr(bound) for bound in (low, high))
+        log_mass = above + xp.log(-xp.expm1(below - above))
+        at_low, at_high = (xp.exp(log_normal_density(bound) - log_mass) for bound in (low, high))
+        centre = at_low - at_high
+        return Truncated(log_mass, sign * centre, xp.clip(1 + low * at_low - high * at_high - centre**2, 0, 1))
+
+    def draw(self, mean: Floats, sd: Floats, uniform: Floats) -> Floats:
+        """Randomised quantile residuals (Dunn & Smyth 1996): standard normal if the model is right."""
+        low, high, sign = self._standard(mean, sd, np)
+        return sign * ndtri_exp(np.logaddexp(np.log1p(-uniform) + log_ndtr(low), np.log(uniform) + log_ndtr(high)))
+
+    def stand_ins(self, mean: Floats, variance: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Exact values and noise variances that tell a GP what the intervals do.
+
+        They are the sites of expectation propagation (Rasmussen & Williams 2006, section 3.6), whose cavity is the
+        left-out prediction `mean`, `variance`.
+        """
+        total = variance + noise
+        _, shift, spread = self.truncate(mean, np.sqrt(total))
+        information = np.maximum(1 - spread, _LEAST_INFORMATION)
+        return mean + np.sqrt(total) * shift / information, total / information - variance
