@@ -1,6 +1,7 @@
 """The inference as two pure functions of the runs so far: where to simulate next, and the posterior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from jaxbolfi.sampling.cover import Cover
 from jaxbolfi.surrogates.discrepancy import DiscrepancyFit, DiscrepancyGP
 from jaxbolfi.surrogates.failures import FailureModel, fit_failures
 from jaxbolfi.surrogates.fit import Training
-from jaxbolfi.surrogates.preparing import one_model_serves
+from jaxbolfi.surrogates.preparing import clip_outliers, one_model_serves
 from jaxbolfi.surrogates.region import Region, with_overlooked_runs
 from jaxbolfi.surrogates.summaries import SummaryFit, SummaryGP
 
@@ -54,12 +55,7 @@ class Engine:
                 f"With {type(surrogate).__name__}, acquisition must be one of {allowed}; got {acquisition!r}."
             )
         self.prior, self.observed, self.summary_labels = prior, observed, summary_labels
-        self.surrogate, self.acquisition, self.seed, self.budget = (
-            surrogate,
-            acquisition or default,
-            seed,
-            budget,
-        )
+        self.surrogate, self.acquisition, self.seed, self.budget = surrogate, acquisition or default, seed, budget
         self.fewest_runs = max(8, prior.dim + 4)
         if budget is not None and budget < self.fewest_runs:
             raise ValueError(
@@ -88,16 +84,15 @@ class Engine:
     ) -> tuple[dict[str, Floats], State]:
         """`count` new points, and the state to pass next time. The model is refitted once the runs have grown."""
         rng = np.random.default_rng([self.seed, _PROPOSALS, issued])
-        successes = int(np.sum(~runs.failed))
+        successes = int(np.sum(~runs.failed & self._expressible(runs)))
         in_design = max(issued, len(runs)) < self.design_size
         if in_design or successes < self.fewest_runs or self.acquisition == "prior":
             first = self._design[issued : issued + count]
             rest = self.prior.sample(rng, count - len(first)) if count > len(first) else first[:0]
             return self.prior.to_theta(np.vstack([first, rest])), state
 
-        x = self.prior.to_unit(runs.parameters)
         # Runs that time out say nothing against their parameters, but more of them would be wasted too.
-        failures = fit_failures(x, runs.failed) if runs.failed.any() else None
+        failures = self._failures(runs, runs.failed, explore=True)
         fit = None
         if not state or (refit and successes >= _REFIT_GROWTH * state["runs"]):
             target, cover = self._localise(runs, failures, state, rng, final=False)
@@ -117,7 +112,7 @@ class Engine:
             assert isinstance(self.surrogate, DiscrepancyGP)
             if not isinstance(fit, DiscrepancyFit):
                 fit = DiscrepancyFit(self.surrogate, self._training(runs, False), state.get("memory"), refit=False)
-            under_way = self.prior.to_unit(pending) if pending else x[:0]
+            under_way = self.prior.to_unit(pending) if pending else np.zeros((0, self.prior.dim))
             new = proposals.by_rule(self.acquisition, fit, cover, self.prior, log_success, under_way, count, rng)
         return self.prior.to_theta(new), state
 
@@ -125,20 +120,26 @@ class Engine:
     def posterior(self, runs: Simulations, state: State, draws: int, sampler: str = "smc") -> Posterior:
         if sampler not in SAMPLERS:
             raise ValueError(f"sampler must be one of {list(SAMPLERS)}; got {sampler!r}.")
-        if (successes := int(np.sum(~runs.failed))) < self.fewest_runs:
+        if (successes := int(np.sum(~runs.failed & self._expressible(runs)))) < self.fewest_runs:
             raise ValueError(f"A posterior needs {self.fewest_runs} successful runs; there are {successes}.")
-        rng, failures = np.random.default_rng([self.seed, _POSTERIOR, len(runs)]), None
-        if (failed := runs.status == FAILED).any():
-            known = failed | ~runs.failed
-            failures = fit_failures(self.prior.to_unit(runs.parameters)[known], failed[known])
+        rng = np.random.default_rng([self.seed, _POSTERIOR, len(runs)])
+        failures = self._failures(runs, runs.status == FAILED)
         return Posterior(self._localise(runs, failures, state, rng, final=True)[0], rng, draws, sampler)
 
     @cached_property
     def _design(self) -> Floats:
         return space_filling(self.prior.sample(np.random.default_rng([self.seed, _DESIGN]), 1024), self.design_size)
 
+    def _expressible(self, runs: Simulations) -> Bools:
+        return self.prior.coordinates.can_express(self.prior.flatten(runs.parameters, np))
+
+    def _failures(self, runs: Simulations, failed: Bools, explore: bool = False) -> FailureModel | None:
+        """A model of where the `failed` runs lie, against the successful ones."""
+        rows = (failed | ~runs.failed) & self._expressible(runs)
+        return fit_failures(self.prior.to_unit(runs.parameters)[rows], failed[rows], explore)
+
     def _training(self, runs: Simulations, final: bool) -> Training:
-        good = ~runs.failed
+        good = ~runs.failed & self._expressible(runs)
         if isinstance(self.surrogate, SummaryGP):
             outputs = runs.summaries[good]
         elif runs.discrepancies is None:
@@ -146,7 +147,9 @@ class Engine:
         else:
             outputs = runs.discrepancies[good, None]
         x = self.prior.to_unit(runs.parameters)[good]
-        return Training(x, outputs, self.observed, self.summary_labels, self.budget, self.seed, final)
+        return Training(
+            good[~runs.failed], x, outputs, self.observed, self.summary_labels, self.budget, self.seed, final
+        )
 
     def _localise(
         self,
@@ -170,8 +173,9 @@ class Engine:
         fresh = bool(state) and len(training.x) < 2.5 * state["runs"] or len(training.x) <= 2 * self.design_size
         for _ in range(1 if fresh and not final else _MOST_REFINEMENTS):
             used = np.ones(len(training.x), bool) if region is None else region.contains(training.x)
-            fitted = used | (final and one_model_serves(training.x, training.outputs, used))
-            target = Target(self.prior, SummaryFit(self.surrogate, training, fitted), failures, region)
+            tamed = replace(training, outputs=clip_outliers(training.outputs, used, self.observed))
+            fitted = used | (final and one_model_serves(training.x, tamed.outputs, used))
+            target = Target(self.prior, SummaryFit(self.surrogate, tamed, fitted), failures, region)
             cover = target.focus(rng)
             region = self._region(cover, training)
             if _overlap(used, region.contains(training.x)) > 0.7:

@@ -19,6 +19,10 @@ from jaxbolfi.surrogates.fit import Fit
 from jaxbolfi.surrogates.region import Region
 from jaxbolfi.surrogates.summaries import SummaryFit
 
+_PRIOR_SHARE = 0.15
+_FINEST = 1e-5
+"""The narrowest cover, in prior sds: without noise, the runs would otherwise close in on rounding error."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -37,9 +41,9 @@ class Target:
     def densities(self, power: float = 1.0, start_power: float | None = None) -> smc.Densities:
         """The sampler's start density, and the target with the surrogate likelihood raised to `power`.
 
-        The start is the target at `start_power` if that is given, or else the prior or a cover of the region.
+        The start is the target at `start_power` if that is given, or else the prior mixed with a cover of the region.
         """
-        start = None if self.region is None else self.region.spanning_cover()
+        cover = None if self.region is None else self.region.spanning_cover()
 
         def evaluate(x: Floats) -> Floats:
             log_prior = self.prior.log_prob(x)
@@ -48,13 +52,19 @@ class Target:
             surrogate[possible] = self.fit.log_likelihood(x[possible])
             if start_power is not None:
                 return base + np.outer([start_power, power], surrogate)
-            return np.stack([log_prior if start is None else start.log_prob(x), base + power * surrogate])
+            start = log_prior
+            if cover is not None:
+                start = np.logaddexp(np.log(_PRIOR_SHARE) + log_prior, np.log1p(-_PRIOR_SHARE) + cover.log_prob(x))
+            return np.stack([start, base + power * surrogate])
 
         return evaluate
 
     def particles(self, rng: np.random.Generator, count: int, power: float = 1.0) -> smc.Particles:
-        start = self.prior if self.region is None else self.region.spanning_cover()
-        return smc.temper(start.sample(rng, count), self.densities(power), rng)
+        first = self.prior.sample(rng, count)
+        if self.region is not None:
+            inside = rng.random(count) > _PRIOR_SHARE
+            first[inside] = self.region.spanning_cover().sample(rng, int(inside.sum()))
+        return smc.temper(first, self.densities(power), rng)
 
     def focus(self, rng: np.random.Generator) -> Cover:
         """A cover of where runs are useful: about twice as wide as the posterior for one parameter, less for many.
@@ -65,7 +75,8 @@ class Target:
         power = 1 / (1 + 3 / np.sqrt(dim))
         tempered = self.particles(rng, 512 if dim <= 5 else 1024, power).x
         sharp = smc.temper(tempered, self.densities(1.0, power), rng).x
-        return fit_cover(sharp, rng).widened(1 + 0.8 / dim**0.6).joined(fit_cover(tempered, rng), 0.3)
+        cover = fit_cover(sharp, rng).widened(1 + 0.8 / dim**0.6).joined(fit_cover(tempered, rng), 0.3)
+        return cover._replace(roots=np.linalg.cholesky(cover.roots @ cover.roots.mT + _FINEST**2 * np.eye(dim)))
 
 
 class Posterior:

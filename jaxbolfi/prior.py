@@ -32,8 +32,8 @@ class Prior:
     def __init__(self, spec: PriorSpec) -> None:
         self.spec = spec
         self.model = _as_model(spec)
-        self._float64 = isinstance(spec, Mapping) or bool(jax.config.read("jax_enable_x64"))
-        with jax.enable_x64(self._float64):
+        self.float64 = isinstance(spec, Mapping) or bool(jax.config.read("jax_enable_x64"))
+        with jax.enable_x64(self.float64):
             self.shapes, self._simplexes = _inspect(self.model)
         self.names = tuple(self.shapes)
         self._free_shapes = {
@@ -60,7 +60,7 @@ class Prior:
 
     def log_prob(self, x: Floats) -> Floats:
         """The log density of x, shape (n, dim); -inf outside the support."""
-        with jax.enable_x64(self._float64):
+        with jax.enable_x64(self.float64):
             density = map_rows(self._log_density, self.coordinates.inverse(x))
         return density + self.coordinates.log_jacobian(x)
 
@@ -98,7 +98,7 @@ class Prior:
     def _draw_values(self, rng: np.random.Generator, count: int) -> Floats:
         draw, size = (self._draw_pool, _POOL) if count < _MANY else (self._draw_many, _MANY)
         keys = rng.integers(2**32, size=(-(-count // size) or 1, size, 2), dtype=np.uint32)
-        with jax.enable_x64(self._float64):
+        with jax.enable_x64(self.float64):
             return np.concatenate(fetch([draw(chunk) for chunk in keys]), dtype=float)[:count]
 
     def _pool(self, keys: jax.Array) -> jax.Array:

@@ -40,7 +40,9 @@ class Candidates(NamedTuple):
 
     def after_run_at(self, index: int) -> "Candidates":
         column = self.covariance[index]
-        covariance = self.covariance - np.outer(column / (self.noise[index] + self.variance[index]), column)
+        # Rounding can leave the variance below what its own row implies, and the update would then blow up.
+        variance = max(self.variance[index], (column**2 / (self.variance + self.noise)).max())
+        covariance = self.covariance - np.outer(column / (self.noise[index] + variance), column)
         return self._replace(covariance=covariance, runs=self.runs + 1)
 
 

@@ -73,6 +73,9 @@ def fit_noise(x: Floats, means: Floats, residuals: Floats, vary: bool = True, sw
     sizes = np.abs(np.ascontiguousarray(residuals.T))
     sizes = np.maximum(sizes, 1e-4 * sizes.mean(1, keepdims=True) + 1e-100)
     covariates = [*x.T[:, None], means.T]
+    # A left-out mean moves against its own residual, so where it hardly varies otherwise it would "predict" them.
+    usable = np.ones((len(covariates), outputs))
+    usable[-1] = means.std(0) > (0.3 + 10 / count) * np.median(sizes, axis=1)
     row_starts = count * np.arange(outputs)[:, None]
     orders = [np.argsort(covariate, axis=1) for covariate in covariates]
     ranked_terms = np.zeros((len(orders), outputs, count))
@@ -86,6 +89,7 @@ def fit_noise(x: Floats, means: Floats, residuals: Floats, vary: bool = True, sw
             dispersion = np.maximum(working.var(1), 1.5)
             flat = order + row_starts
             term, freedom[index] = _smooth(working.ravel()[flat] + ranked_terms[index], dispersion)
+            term, freedom[index] = term * usable[index, :, None], freedom[index] * usable[index]
             change = np.empty_like(fitted)
             change.ravel()[flat] = term - ranked_terms[index]
             ranked_terms[index] = term

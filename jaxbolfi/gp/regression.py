@@ -82,7 +82,7 @@ class _Model(NamedTuple):
         return self.unit[output] ** 2 * predictor.covariance(*self.frame.inputs(x, jnp))
 
 
-_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance)
+_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance, light=True)
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,8 @@ class Regression:
                 noise = fitted.noise.T[:count]
             sd = np.sqrt(variance + noise)
             standard = (y - mean) / sd if intervals is None else intervals.draw(mean, sd, rng.uniform(1e-9, 1, y.shape))
-            noise_fit = fit_noise(x, mean, standard * np.sqrt(noise), settings.vary_noise)
+            smoothed = mean + (self._targets - mean) * variance / fitted.left_out_variances.T[:count]
+            noise_fit = fit_noise(x, smoothed, standard * np.sqrt(noise), settings.vary_noise)
             noise = noise_fit.variances
         self._starts, self._noise = starts, noise_fit.model
         self.logs: Floats = fitted.logs

@@ -5,45 +5,68 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
+from jax.extend.core import jaxpr_as_fun
 from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC, NUTS
-from numpyro.infer.util import unconstrain_fn
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
-from jaxbolfi.arrays import Floats
+from jaxbolfi.arrays import Floats, fetch
 from jaxbolfi.prior import Prior
 
 CHAINS = 8
 _THINNING = 3
+
+Free = dict[str, jax.Array]
+"""The parameters in numpyro's unconstrained coordinates."""
+
+
+def _unconstrained(prior: Prior, starts: Floats) -> tuple[Callable[[Free], tuple[jax.Array, jax.Array]], Free]:
+    """A function from free values to the prior's potential energy and x; and the free values of `starts`.
+
+    The prior is traced in its own precision, since arrays that a model function closes over cannot change theirs.
+    """
+
+    def energy_and_theta(free: Free) -> tuple[jax.Array, Free]:
+        return potential_energy(prior.model, (), {}, free), constrain_fn(prior.model, (), {}, free)
+
+    with jax.enable_x64(prior.float64):
+        unconstrain = jax.jit(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)))
+        initial = fetch(unconstrain(prior.to_theta(starts)))
+        example = {name: values[0] for name, values in initial.items()}
+        traced, shapes = jax.make_jaxpr(energy_and_theta, return_shape=True)(example)
+
+    def energy_and_x(free: Free) -> tuple[jax.Array, jax.Array]:
+        leaves = jaxpr_as_fun(traced)(*(free[name].astype(example[name].dtype) for name in sorted(example)))
+        energy, theta = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        return energy, prior.to_unit(theta, jnp)
+
+    return energy_and_x, {name: values.astype(float) for name, values in initial.items()}
 
 
 def nuts_draws(
     prior: Prior, log_likelihood: Callable[[jax.Array], jax.Array], starts: Floats, seed: int, count: int
 ) -> tuple[Floats, dict[str, float]]:
     """`count` unit-free draws and the chains' health. One chain begins at each of the `CHAINS` `starts`."""
+    energy_and_x, initial = _unconstrained(prior, starts)
 
-    def model() -> None:
-        with numpyro.handlers.trace() as sites:
-            prior.model()
-        x = prior.to_unit({name: sites[name]["value"] for name in prior.names}, jnp)
-        numpyro.factor("surrogate likelihood", log_likelihood(x[None])[0])
+    def potential(free: Free) -> jax.Array:
+        energy, x = energy_and_x(free)
+        return energy - log_likelihood(x[None])[0]
 
-    length = max(-(-count // CHAINS), 50) * _THINNING
     mcmc = MCMC(
-        NUTS(model, dense_mass=True, target_accept_prob=0.9),
+        NUTS(potential_fn=potential, dense_mass=True, target_accept_prob=0.9),
         num_warmup=300,
-        num_samples=length,
+        num_samples=max(-(-count // CHAINS), 50) * _THINNING,
         thinning=_THINNING,
         num_chains=CHAINS,
         chain_method="vectorized",
         progress_bar=False,
     )
-    initial = jax.jit(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)))(prior.to_theta(starts))
     mcmc.run(jax.random.key(seed), init_params=initial, extra_fields=("diverging",))
-    chains = prior.to_unit(jax.device_get(mcmc.get_samples(group_by_chain=True)))
+    chains = fetch(jax.jit(jax.vmap(jax.vmap(energy_and_x)))(mcmc.get_samples(group_by_chain=True))[1])
     x = chains.transpose(1, 0, 2).reshape(-1, prior.dim)[:count]
     return x, {
         "distinct": len(np.unique(x, axis=0)) / count,
         "r_hat": float(np.max(split_gelman_rubin(chains))),
-        "divergences": float(np.sum(jax.device_get(mcmc.get_extra_fields()["diverging"]))),
+        "divergences": float(np.sum(fetch(mcmc.get_extra_fields()["diverging"]))),
     }

@@ -18,6 +18,7 @@ from jaxbolfi.surrogates.fit import Fit, Training
 from jaxbolfi.surrogates.transforms import choose_transforms, power_transform
 
 TRANSFORMS = ("none", "sqrt", "log")
+_SHORTEST_SCALE = 0.15
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,28 @@ class DiscrepancyGP:
 class DiscrepancyFit(Fit):
     def __init__(self, options: DiscrepancyGP, training: Training, warm: Floats | None, refit: bool = True) -> None:
         """`warm` is the `memory` of an earlier fit. Without `refit` its transform and hyperparameters are kept."""
-        x, values = training.x, training.outputs
-        dim, rows = x.shape[1], padded_size(len(x), training.budget)
         names = (options.transform,) if options.transform else TRANSFORMS
         if warm is not None and not refit:
             names = (TRANSFORMS[int(warm[0])],)
-        candidates = [power_transform(name, values[:, 0]) for name in names]
+        self._regress(options, training, names, warm, refit)
+        # A root or a logarithm can sharpen the minimum until the GP forgets all between runs, and expects more minima.
+        too_sharp = np.exp(self.regression.logs[0, : self.x.shape[1]].min()) < _SHORTEST_SCALE
+        if too_sharp and len(names) > 1 and self.transform.name != "none":
+            self._regress(options, training, ("none",), None, refit)
+        self.residuals = self.regression.residuals
+        self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
+        self._set_threshold(options.threshold)
+
+    def _regress(
+        self, options: DiscrepancyGP, training: Training, names: tuple[str, ...], warm: Floats | None, refit: bool
+    ) -> None:
+        x, values = training.x, training.outputs
+        dim, rows = x.shape[1], padded_size(len(x), training.budget)
+        # Until the last fit, runs may yet reach a threshold that none has so far.
+        span = values[:, 0] if training.final or options.threshold is None else np.append(values, options.threshold)
+        candidates = [power_transform(name, span) for name in names]
         (self.transform,), guess = choose_transforms(Pilot(x, x), values, [candidates], options.varying_noise)
-        self.x, self.used, self.targets = x, np.ones(len(x), bool), self.transform.forward(values)
+        self.x, self.used, self.targets = x, training.usable, self.transform.forward(values)
         self.labels = ("discrepancy" if self.transform.name == "none" else f"{self.transform.name} of discrepancy",)
 
         starts = np.repeat(default_starts(self.targets, guess.variances, dim)[:, None], options.restarts, 1)
@@ -85,9 +100,6 @@ class DiscrepancyFit(Fit):
             vary_noise=options.varying_noise,
         )
         self.regression = Regression(x, self.targets, guess, Frame.unit(dim, options.trend), starts, settings)
-        self.residuals = self.regression.residuals
-        self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
-        self._set_threshold(options.threshold)
 
     def _set_threshold(self, threshold: float | None) -> None:
         if threshold is None:

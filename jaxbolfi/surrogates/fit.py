@@ -17,6 +17,8 @@ from jaxbolfi.gp.regression import Moments, Regression
 class Training:
     """What a surrogate learns from: the successful runs, in the order they were proposed."""
 
+    usable: Bools
+    """Which of the successful runs are here: those that the prior's coordinates can express."""
     x: Floats
     outputs: Floats
     """Summaries, or one column of discrepancies."""

@@ -20,6 +20,18 @@ class Outputs(NamedTuple):
     log_factor_variance: float = 0.0
 
 
+def clip_outliers(summaries: Floats, near: Bools, observed: Floats) -> Floats:
+    """Values vastly beyond the bulk of the `near` runs and the observation, moved to the farthest one that is not.
+
+    They would swamp every variance, and all that they say about the observation is on which side of it they lie.
+    """
+    low, high = np.quantile(summaries[near], [0.1, 0.9], axis=0)
+    low, high = np.minimum(low, observed), np.maximum(high, observed)
+    room = np.where(high > low, 1000 * (high - low), 1e60)
+    within = (summaries >= low - room) & (summaries <= high + room)
+    return np.clip(summaries, np.where(within, summaries, np.inf).min(0), np.where(within, summaries, -np.inf).max(0))
+
+
 def independent_columns(table: Floats) -> tuple[Bools, Floats]:
     """Columns that are neither constant nor linear in earlier ones, and for the others how far the observation
     departs from that rule, in sds of the column (inf for a constant)."""

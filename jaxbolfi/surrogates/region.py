@@ -32,7 +32,9 @@ class Region(NamedTuple):
     def spanning_cover(self) -> Cover:
         """A density that gives every part of the region a fair share."""
         even = (self.cover.weights + 1 / len(self.cover.weights)) / 2
-        return self.cover._replace(weights=even).widened(self.reach * (1 + 0.5 / self.cover.means.shape[1]))
+        core = self.cover._replace(weights=even).widened(1 + 0.5 / self.cover.means.shape[1])
+        # A long reach takes most draws outside a bounded prior, so half stay at the core.
+        return core if self.reach == 1 else core.joined(core.widened(self.reach), 0.5)
 
 
 def with_overlooked_runs(cover: Cover, x: Floats, summaries: Floats, observed: Floats, inside: Bools) -> Cover:

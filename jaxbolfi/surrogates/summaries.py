@@ -46,10 +46,11 @@ class SummaryFit(Fit):
     """
 
     def __init__(self, options: SummaryGP, training: Training, used: Bools) -> None:
-        self.x, self.used, self._all_labels = training.x[used], used, training.labels
+        self.x, self.used, self._all_labels = training.x[used], training.usable.copy(), training.labels
+        self.used[training.usable] = used
         (count, dim), frame = self.x.shape, Frame.around(self.x)
         inputs, trend = frame.inputs(self.x)
-        outputs, cells, width = self._prepare(training, Pilot(self.x, inputs), frame)
+        outputs, cells, width = self._prepare(training, used, Pilot(self.x, inputs), frame)
         self.targets, self.observed = outputs.table[:-1], outputs.table[-1]
         self._factor_variance = outputs.log_factor_variance
 
@@ -72,10 +73,12 @@ class SummaryFit(Fit):
         self._height = float(self.log_likelihood(self.x).max())
         self._power = 1 / (1 + (len(self.transforms) - 1) / count + 2 * ((4 * dim + 6) / count) ** 2)
 
-    def _prepare(self, training: Training, pilot: Pilot, frame: Frame) -> tuple[Outputs, Intervals | None, int]:
+    def _prepare(
+        self, training: Training, used: Bools, pilot: Pilot, frame: Frame
+    ) -> tuple[Outputs, Intervals | None, int]:
         """The outputs to model, their cells if any is coarse, and the number of outputs to compile for."""
         rng, dim = np.random.default_rng(training.seed), self.x.shape[1]
-        table = np.vstack([training.outputs[self.used], training.observed])
+        table = np.vstack([training.outputs[used], training.observed])
         self._kept, self._departures = independent_columns(table)
         self._informative = bool(self._kept.any())
         # With no summary that varies here, one column of pure noise stands in, and the likelihood is flat.
@@ -93,7 +96,7 @@ class SummaryFit(Fit):
         spare = table.shape[1] > directions
         plain = spare and not coarse.any() and has_plain_noise(guess, frame.inputs(self.x)[1])
         if plain or table.shape[1] > MOST_OUTPUTS:
-            distant = self._transformed(training.outputs[~self.used][:, self._kept])
+            distant = self._transformed(training.outputs[~used][:, self._kept])
             outputs = reduce(pilot, frame, table, guess.residuals, distant, directions - 1, plain)
             self.labels = tuple(f"direction {index + 1}" for index in range(outputs.table.shape[1]))
             width, coarse = directions, np.zeros_like(coarse)

@@ -95,6 +95,13 @@ def test_the_noise_model_follows_a_cusp_and_leaves_constant_noise_alone():
     assert errors[0] < 0.3 and errors[1] < 0.12
 
 
+def test_left_out_means_of_a_constant_do_not_leak_into_the_noise():
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=(200, 1))
+    left_out = (y.sum() - y) / 199
+    assert np.log(fit_noise(rng.normal(size=(200, 1)), left_out, y - left_out).variances).std() < 0.1
+
+
 def test_the_pilot_leaves_the_noise_of_a_curve_as_its_residual():
     rng = np.random.default_rng(2)
     x, noise = rng.normal(size=(400, 2)), 0.1 * rng.normal(size=(400, 1))

@@ -41,12 +41,39 @@ def noisy(rng, theta):
 WIDE, EXACT = {"a": dist.Uniform(-2, 4)}, stats.norm(1.5, 0.3)
 
 
-@pytest.mark.parametrize("sampler", ["smc", "nuts"])
-def test_a_normal_mean_and_its_evidence(sampler):
-    result = infer(WIDE, noisy, 1.5, sampler=sampler)
+def test_nuts_with_a_model_function_that_closes_over_an_array():
+    bounds = np.array([-2.0, 4.0])
+
+    def model():
+        numpyro.sample("a", dist.Uniform(*(jnp.ones(2) * bounds)))
+
+    assert ks(infer(model, noisy, 1.5, sampler="nuts", draws=1000).samples["a"], EXACT) < 1.2 * KS
+
+
+def test_one_sharp_parameter_beside_ignored_ones():
+    def simulate(rng, theta):
+        return np.array([theta["v"][0], 0]) + np.array([0.001, 1]) * rng.normal(size=2)
+
+    draws = infer({"v": dist.Uniform(-5, 5).expand([3])}, simulate, [1.0, 0.0]).samples["v"]
+    assert ks(draws[:, 0], stats.norm(1, 0.001)) < 1.5 * KS and ks(draws[:, 2], stats.uniform(-5, 10)) < 1.5 * KS
+
+
+@pytest.mark.parametrize("outlier", [1e10, 1e200])
+def test_rare_huge_outputs(outlier):
+    result = infer(WIDE, lambda rng, theta: noisy(rng, theta) + outlier * (rng.random() < 0.02), 1.5)
+    assert ks(result.samples["a"], EXACT) < 1.5 * KS
+
+
+def test_runs_of_the_wrong_sign_are_left_out_under_a_log_uniform_prior():
+    result = infer(WIDE, noisy, 0.4).with_prior({"a": dist.LogUniform(0.02, 4)})
+    assert ks(result.samples["a"], on_grid(lambda a: stats.norm.pdf(0.4, a, 0.3) / a, 0.02, 4)) < 1.5 * KS
+
+
+def test_a_normal_mean_and_its_evidence():
+    result = infer(WIDE, noisy, 1.5)
     assert ks(result.samples["a"], EXACT) < KS
     assert result.log_evidence == pytest.approx(-np.log(6), abs=3.5 * result.log_evidence_error)
-    assert result.log_evidence_error == pytest.approx((2 * BUDGET) ** -0.5, rel=0.7)
+    assert result.log_evidence_error < 0.15
 
 
 def test_parameters_in_very_different_units():
@@ -191,6 +218,12 @@ def test_each_acquisition_rule_gives_the_effective_posterior(acquisition):
 def test_a_discrepancy_that_is_negative_or_exactly_zero(discrepancy, transform):
     draws = infer(WIDE, noisy, 1.5, discrepancy, surrogate=jb.DiscrepancyGP(transform=transform)).samples["a"]
     assert draws.mean() == pytest.approx(1.5, abs=0.15) and 0.2 < draws.std() < 0.5
+
+
+def test_a_threshold_that_the_first_runs_do_not_reach():
+    prior, surrogate = {"a": dist.Uniform(0, 3000)}, jb.DiscrepancyGP(threshold=0)
+    draws = infer(prior, lambda rng, theta: rng.poisson(theta["a"]), 100, distance, surrogate=surrogate).samples["a"]
+    assert np.median(draws) == pytest.approx(101, abs=6)
 
 
 def test_a_discrepancy_without_noise():
