@@ -28,9 +28,9 @@ class Coordinates(NamedTuple):
         warped = xp.where(self.logged, xp.log(xp.maximum(ratio, xp.finfo(ratio.dtype).tiny)), warped)
         return (warped - self.centre) / self.scale
 
-    def can_express(self, values: Floats) -> Bools:
+    def can_express(self, values: Any) -> Bools:
         """False for rows with the wrong sign for a logarithm, such as runs made under a wider prior."""
-        return ~(self.logged & (values * np.sign(self.median) <= 0)).any(-1)
+        return ~(self.logged & (values * np.sign(self.median) <= 0)).any(axis=1)
 
     def inverse(self, x: Floats) -> Floats:
         warped = x * self.scale + self.centre

@@ -76,7 +76,7 @@ class Target:
         tempered = self.particles(rng, 512 if dim <= 5 else 1024, power).x
         sharp = smc.temper(tempered, self.densities(1.0, power), rng).x
         cover = fit_cover(sharp, rng).widened(1 + 0.8 / dim**0.6).joined(fit_cover(tempered, rng), 0.3)
-        return cover._replace(roots=np.linalg.cholesky(cover.roots @ cover.roots.mT + _FINEST**2 * np.eye(dim)))
+        return cover.blurred(_FINEST)
 
 
 class Posterior:

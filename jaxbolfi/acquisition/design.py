@@ -12,7 +12,7 @@ def space_filling(draws: Floats, count: int) -> Floats:
     This is kernel herding (Chen, Welling & Smola 2010). It needs no bounds or quantile functions, stays inside
     any prior, and its first points do not depend on `count`.
     """
-    ranks = (draws.argsort(0).argsort(0) / len(draws)).astype(np.float32)
+    ranks = draws.argsort(0).argsort(0) / len(draws)
     distances = np.sqrt(squared_distances(ranks, ranks))
     attraction, repulsion, chosen = distances.mean(1), np.zeros(len(draws)), []
     for size in range(1, count + 1):

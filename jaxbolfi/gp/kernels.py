@@ -1,5 +1,7 @@
 """tinygp kernels of unit amplitude and unit length scale."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from tinygp import kernels
@@ -18,7 +20,7 @@ class EuclideanDistance(kernels.Distance):
         return jnp.sqrt(jnp.maximum(self.squared_distance(X1, X2), 1e-30))
 
 
-_FAMILIES = {
+_FAMILIES: dict[str, Callable[..., kernels.Kernel]] = {
     "squared_exponential": kernels.ExpSquared,
     "matern52": kernels.Matern52,
     "matern32": kernels.Matern32,

@@ -125,6 +125,7 @@ class Regression:
         if intervals is not None:
             intervals = Intervals(*((bound - self._offset) / self._unit for bound in intervals))
         rng = np.random.default_rng(count)
+        self._targets: Floats
         for steps in settings.steps:
             self._targets, scatter = (y, noise) if intervals is None else intervals.stand_ins(mean, variance, noise)
             self._shapes = scatter / _geometric_mean(scatter)

@@ -20,6 +20,10 @@ class Cover(NamedTuple):
     def widened(self, factor: float) -> "Cover":
         return self._replace(roots=factor * self.roots)
 
+    def blurred(self, sd: float) -> "Cover":
+        covariances: Any = self.roots @ self.roots.mT + sd**2 * np.eye(self.means.shape[1])
+        return self._replace(roots=np.linalg.cholesky(covariances))
+
     def joined(self, other: "Cover", share: float) -> "Cover":
         """With `other` as a further `share` of the mass."""
         weights = np.r_[(1 - share) * self.weights, share * other.weights]

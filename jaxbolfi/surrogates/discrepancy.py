@@ -26,8 +26,8 @@ class DiscrepancyGP:
     """The likelihood is P(discrepancy < h) = Φ((h - m) / s), for the GP's predictive mean m and sd s.
 
     Attributes:
-        threshold: h, in the discrepancy's own units. By default, one noise sd below the smallest m, which
-            about one run in six at the best parameters would meet; and never below the smallest discrepancy seen.
+        threshold: h, in the discrepancy's own units. By default, half a noise sd below the smallest m, which
+            about three runs in ten at the best parameters would meet; and never below the smallest discrepancy seen.
         kernel: "squared_exponential", "matern52", "matern32" or a tinygp kernel. Its amplitude and one length
             scale for each parameter are fitted.
         transform: "none", "sqrt" or "log". By default, the one that predicts the runs best.
@@ -104,7 +104,7 @@ class DiscrepancyFit(Fit):
     def _set_threshold(self, threshold: float | None) -> None:
         if threshold is None:
             mean, _, noise_sd = self.predict(self.x)
-            self.observed = np.maximum((mean - noise_sd)[mean.argmin()], self.targets.min())
+            self.observed = np.maximum((mean - noise_sd / 2)[mean.argmin()], self.targets.min())
             self.threshold = float(self.transform.inverse(self.observed)[0])
             return
         if self.transform.name != "none" and threshold <= self.transform.origin:

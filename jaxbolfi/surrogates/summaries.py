@@ -54,7 +54,8 @@ class SummaryFit(Fit):
         self.targets, self.observed = outputs.table[:-1], outputs.table[-1]
         self._factor_variance = outputs.log_factor_variance
 
-        rows, passes = padded_size(count, training.budget), ((30, 15) if training.final else (15,))
+        rows = padded_size(count, training.budget)
+        passes: tuple[int, ...] = (30, 15) if training.final else (15,)
         if cells is not None:
             passes = (20, 8, 8, 8, 8) if training.final else (10, 5)
         settings = Settings(unit_kernel(options.kernel), rows, min(16 + 16 * dim, 96), width, passes)
