@@ -101,7 +101,7 @@ class Posterior:
 
     @cached_property
     @numerics()
-    def earlier(self) -> Floats | None:
+    def earlier(self) -> Floats:
         """The draws, reweighted to the posterior without the last quarter of the runs."""
         x = self.x[:4096]
         log_weights = self.fit.earlier_log_likelihood(x) - self.fit.log_likelihood(x)

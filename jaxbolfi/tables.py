@@ -15,7 +15,7 @@ from jaxbolfi.runs import Simulations
 
 def columns(values: Mapping[str, Floats]) -> dict[str, Floats]:
     """Named arrays of shape (rows, ...) as one column for each element."""
-    table = {}
+    table: dict[str, Floats] = {}
     for name, array in values.items():
         labels = element_labels({name: array.shape[1:]})
         table.update(zip(labels, array.reshape(len(array), len(labels)).T, strict=True))

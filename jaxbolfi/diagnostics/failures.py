@@ -64,10 +64,10 @@ def check_missing(around: Neighbourhood) -> Diagnostics:
     """A time-out says nothing against its parameters, so the posterior there rests on no evidence."""
     runs = around.runs
     missing = runs.status == MISSING
-    if not missing.any():
+    if (model := fit_failures(around.run_x, missing)) is None:
         return Diagnostics()
     # Proposals avoid a region of time-outs, so a count of the runs there would understate its share.
-    lost = 1 - np.exp(fit_failures(around.run_x, missing).log_success(around.probes)).mean()
+    lost = 1 - np.exp(model.log_success(around.probes)).mean()
     inside = np.sum(missing & around.inside)
     share = float(max(lost, inside / max(around.inside.sum(), 1)))
     many = bool(share > MOST_MISSING and inside > 2)

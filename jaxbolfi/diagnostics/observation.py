@@ -6,6 +6,7 @@ from scipy import special
 from jaxbolfi.arrays import Floats
 from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
 from jaxbolfi.findings import Diagnostics, Finding
+from jaxbolfi.surrogates.summaries import SummaryFit
 
 MOST_MISMATCH = 5.0
 _ADVICE = (
@@ -28,23 +29,22 @@ def _scores_against_runs(around: Neighbourhood, observed: Floats) -> Floats:
     return np.where(matched, 0.0, -special.ndtri(special.stdtr(count - 1, -t)))
 
 
-def _joint_excess(around: Neighbourhood) -> float:
+def _joint_excess(fit: SummaryFit, probes: Floats) -> float:
     """The least χ² of the observation over the posterior, over the most that noise alone could explain."""
-    mean, model_sd, noise_sd = around.fit.predict(around.probes)
-    least = np.min(np.sum((around.fit.observed - mean) ** 2 / (model_sd**2 + noise_sd**2), axis=1))
+    residuals, _ = fit.observed_residuals(fit.regression.moments(probes))
+    least = np.min(np.sum(residuals**2, axis=1))
     # The runs' own residuals stand in for the χ² law where the noise has heavier tails.
-    largest_seen = np.max(np.sum(around.fit.residuals**2, axis=1))
-    return float(least / max(special.chdtri(mean.shape[1], 1e-6), largest_seen))
+    largest_seen = np.max(np.sum(fit.residuals**2, axis=1))
+    return float(least / max(special.chdtri(residuals.shape[1], 1e-6), largest_seen))
 
 
 def check_observation(around: Neighbourhood, observed: Floats, labels: tuple[str, ...]) -> Diagnostics:
     """Judged on every original summary, whatever the surrogate transformed, dropped or summed."""
-    unmatched = getattr(around.fit, "unmatched", None)
-    if unmatched is None:
+    if not isinstance(around.fit, SummaryFit):
         scores, measures = dict(zip(labels, _scores_against_runs(around, observed), strict=True)), {}
     else:
-        scores = {label: abs(score) for label, score in unmatched.items()}
-        measures = {"joint_mismatch": _joint_excess(around)}
+        scores = around.fit.unmatched
+        measures = {"joint_mismatch": _joint_excess(around.fit, around.probes)}
     measures["mismatch"] = float(max(scores.values(), default=0.0))
     missed = sorted((label for label in scores if scores[label] > MOST_MISMATCH), key=lambda label: -scores[label])
     if missed:

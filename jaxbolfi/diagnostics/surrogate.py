@@ -35,8 +35,6 @@ def check_uncertainty(around: Neighbourhood) -> Diagnostics:
 
 def check_drift(around: Neighbourhood) -> Diagnostics:
     posterior = around.posterior
-    if posterior.earlier is None:
-        return Diagnostics()
     drift = ks_between(posterior.x, posterior.earlier)
     finding = Finding(
         "drift",

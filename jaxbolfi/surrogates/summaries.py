@@ -114,23 +114,28 @@ class SummaryFit(Fit):
     def _transformed(self, table: Floats) -> Floats:
         return np.column_stack([one.forward(column) for one, column in zip(self.transforms, table.T, strict=True)])
 
-    def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
-        if not self._informative:
-            return xp.zeros(len(x))
+    def observed_residuals(self, moments: Moments, xp: ModuleType = np) -> tuple[Any, Any]:
+        """The observation's standardised residuals, and the log factors that turn their density into its own."""
         sd = xp.sqrt(moments.model_variance + moments.noise_variance)
         residuals, volumes = (self.observed - moments.mean) / sd, -xp.log(sd)
         if (cells := self._observed_cells) is not None:
             log_mass, centres, _ = cells.truncate(moments.mean, sd, xp)
             residuals = xp.where(cells.high > cells.low, centres, residuals)
             volumes = xp.where(cells.high > cells.low, log_mass - self.law.log_marginals(centres, xp), volumes)
+        return residuals, volumes
+
+    def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
+        if not self._informative:
+            return xp.zeros(len(x))
+        residuals, volumes = self.observed_residuals(moments, xp)
         trend = xp.clip(self.regression.frame.inputs(x, xp)[1], *self._trend_range)
         density = self.law.log_prob(residuals, trend, xp) + volumes.sum(1) + self._log_factor
         return self._height + self._power * (density - self._height)
 
     def log_evidence_variance(self, draws: Any) -> float:
         """What the errors of the GP means and of the noise variances add, to first order, at posterior `draws`."""
-        mean, model, noise = self.regression.moments(draws)
-        squares = (self.observed - mean) ** 2 / (model + noise)
+        _, model, noise = moments = self.regression.moments(draws)
+        squares = self.observed_residuals(moments)[0] ** 2
         from_means = (squares * model / (model + noise)).mean(0)
         from_noise = ((squares - 1) ** 2).mean(0) * self.regression.noise_freedom / (2 * len(self.x))
         return float(from_means.sum() + from_noise.sum()) + self._factor_variance
