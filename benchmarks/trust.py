@@ -52,7 +52,7 @@ BUDGETS = {
     },
 }
 STOPPING = tuple(BUDGETS["discrepancy"])  # The problems with up to three parameters.
-STOPPING_BUDGET = 1000
+STOPPING_BUDGET = 3000
 
 
 @cache

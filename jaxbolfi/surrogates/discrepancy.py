@@ -61,6 +61,9 @@ class DiscrepancyGP:
 class DiscrepancyFit(Fit):
     def __init__(self, options: DiscrepancyGP, training: Training, warm: Floats | None, refit: bool = True) -> None:
         """`warm` is the `memory` of an earlier fit. Without `refit` its transform and hyperparameters are kept."""
+        # A stored memory may be from a release with other hyperparameters. It is only a hint, and can be dropped.
+        if warm is not None and len(warm) != 2 * training.x.shape[1] + 4:
+            warm, refit = None, True
         names = (options.transform,) if options.transform else TRANSFORMS
         if warm is not None and not refit:
             names = (TRANSFORMS[int(warm[0])],)

@@ -66,6 +66,14 @@ class Fit(ABC):
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
         """The log likelihood at `x`, given what the regression predicts there."""
 
+    @property
+    def unseen_variance(self) -> float:
+        """The error of the posterior's mean, in its own variances, that draws of the GP function do not show.
+
+        Each coefficient of a noise model, fitted to n runs, adds about 1 / 2n.
+        """
+        return float(self.regression.noise_freedom.sum()) / (2 * len(self.x))
+
     def predict(self, x: Floats) -> Prediction:
         mean, model_variance, noise_variance = self.regression.moments(x)
         return Prediction(mean, np.sqrt(model_variance), np.sqrt(noise_variance))

@@ -114,6 +114,11 @@ class SummaryFit(Fit):
     def _transformed(self, table: Floats) -> Floats:
         return np.column_stack([one.forward(column) for one, column in zip(self.transforms, table.T, strict=True)])
 
+    @property
+    def unseen_variance(self) -> float:
+        """Also the errors that the likelihood was tempered for."""
+        return super().unseen_variance + 1 / self._power - 1
+
     def observed_residuals(self, moments: Moments, xp: ModuleType = np) -> tuple[Any, Any]:
         """The observation's standardised residuals, and the log factors that turn their density into its own."""
         sd = xp.sqrt(moments.model_variance + moments.noise_variance)
