@@ -51,9 +51,9 @@ def fetch(tree: Any) -> Any:
     return jax.device_get(tree)
 
 
-def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
+def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray, size: int | None = None) -> Any:
     """A row-wise compiled `kernel` applied in chunks of one size: bounded memory, one compilation, one fetch."""
-    size = 512 if jax.default_backend() == "cpu" else 4096
+    size = size or (512 if jax.default_backend() == "cpu" else 4096)
     count = max(1, -(-len(rows) // size))
     chunks = pad(rows, count * size).reshape(count, size, *rows.shape[1:])
     parts = fetch([kernel(chunk) for chunk in chunks])

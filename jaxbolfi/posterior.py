@@ -105,7 +105,7 @@ class Posterior:
         """The draws, reweighted to the posterior without the last quarter of the runs."""
         x = self.x[:4096]
         log_weights = self.fit.earlier_log_likelihood(x) - self.fit.log_likelihood(x)
-        return x[smc.resample(log_weights, np.random.default_rng(self._seed), 4 * len(x))]
+        return x[smc.shuffled_resample(log_weights, np.random.default_rng(self._seed), 4 * len(x))]
 
     @numerics()
     def log_likelihood(self, x: Floats) -> Floats:

@@ -58,10 +58,13 @@ class Prior:
         """`count` independent draws of x."""
         return self.coordinates.forward(self._draw_values(rng, count))
 
+    def sample_theta(self, rng: np.random.Generator, count: int) -> dict[str, Floats]:
+        return self._unflatten(self._draw_values(rng, count), np)
+
     def log_prob(self, x: Floats) -> Floats:
         """The log density of x, shape (n, dim); -inf outside the support."""
         with jax.enable_x64(self.float64):
-            density = map_rows(self._log_density, self.coordinates.inverse(x))
+            density = map_rows(self._log_density, self.coordinates.inverse(x), _MANY if len(x) >= _MANY else None)
         return density + self.coordinates.log_jacobian(x)
 
     def to_theta(self, x: Floats) -> dict[str, Floats]:

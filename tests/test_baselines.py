@@ -13,10 +13,11 @@ import jaxbolfi as jb
 from benchmarks import references, scores
 from jaxbolfi import examples
 from jaxbolfi.baselines import rejection_abc, runner, smc_abc, synthetic_likelihood
-from jaxbolfi.baselines.proposal import Proposal, resample, supported_draws
+from jaxbolfi.baselines.proposal import Proposal, supported_draws
 from jaxbolfi.baselines.synthetic import fit_gaussians
 from jaxbolfi.examples.classic import OBSERVED_MEAN
 from jaxbolfi.examples.gaussian_mean_study import effective_likelihood
+from jaxbolfi.sampling.weights import resample
 
 ABC = [rejection_abc, smc_abc]
 METHODS = [*ABC, synthetic_likelihood]

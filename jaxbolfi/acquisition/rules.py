@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr, owens_t
 
 from jaxbolfi.arrays import Floats
-from jaxbolfi.sampling.smc import resample
+from jaxbolfi.sampling.smc import shuffled_resample
 
 _INTEGRATION_POINTS = 64
 
@@ -71,7 +71,7 @@ def randmaxvar(at: Candidates, rng: np.random.Generator) -> Floats:
 
 def expintvar(at: Candidates, rng: np.random.Generator) -> Floats:
     """Minus the expected integral of that variance after a run at each candidate, up to a constant."""
-    rows = resample(maxvar(at, rng) - at.log_proposal, rng, _INTEGRATION_POINTS)
+    rows = shuffled_resample(maxvar(at, rng) - at.log_proposal, rng, _INTEGRATION_POINTS)
     total = (at.noise + at.variance)[rows, None]
     learnt = at.covariance[rows] ** 2 / (at.noise + at.variance)
     remaining = owens_t(at.margin[rows, None], np.sqrt(np.maximum(total - learnt, 0) / (total + learnt)))

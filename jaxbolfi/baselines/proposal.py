@@ -7,19 +7,10 @@ from scipy import special
 
 from jaxbolfi.arrays import Floats, numerics
 from jaxbolfi.prior import Prior
+from jaxbolfi.sampling.weights import effective_size, resample
 
 _CENTRES = 512
 _PRIOR_SHARE = 0.05
-
-
-def prior_draws(prior: Prior, rng: np.random.Generator, count: int) -> dict[str, Floats]:
-    return prior.to_theta(prior.sample(rng, count))
-
-
-def resample(rng: np.random.Generator, weights: Floats, count: int) -> np.ndarray:
-    """Systematic resampling: rising indices, each repeated `count`·weight times, rounded up or down."""
-    totals = np.cumsum(weights)
-    return np.searchsorted(totals / totals[-1], (np.arange(count) + rng.uniform()) / count)
 
 
 def supported_draws(weights: Floats) -> int:
@@ -29,10 +20,6 @@ def supported_draws(weights: Floats) -> int:
     shares = weights / weights.sum()
     counts = range(1, 2 * len(weights))
     return bisect_left(counts, True, key=lambda count: bool(np.minimum(shares, 1 / count).sum() < 0.95))
-
-
-def effective_size(weights: Floats) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 class Proposal:

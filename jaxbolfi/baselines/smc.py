@@ -7,10 +7,11 @@ import numpy as np
 from jaxbolfi.arrays import Floats
 from jaxbolfi.baselines import accepting, checks
 from jaxbolfi.baselines.accepting import Accepted, Nearest
-from jaxbolfi.baselines.proposal import Proposal, prior_draws, resample, supported_draws
+from jaxbolfi.baselines.proposal import Proposal, supported_draws
 from jaxbolfi.baselines.runner import Runner
 from jaxbolfi.problem import Problem
 from jaxbolfi.result import Result
+from jaxbolfi.sampling.weights import resample
 
 _MOST_ROUNDS = 12
 _SPARE = 16  # Candidates kept for each draw: uneven weights need several.
@@ -63,7 +64,7 @@ def _adapt(runner: Runner) -> tuple[Proposal, Floats]:
     points = max(250, min(reserve // _MOST_ROUNDS, 20_000 * prior.dim))
     particles = max(50, min(points // 20, 250 * prior.dim))
     first = Nearest(runner, particles)
-    x = accepting.require_any(first.run(partial(prior_draws, prior, rng), points)).x
+    x = accepting.require_any(first.run(partial(prior.sample_theta, rng), points)).x
     proposal = Proposal(prior, rng, x, np.ones(len(x)))
     while runner.left - points >= reserve:
         x = accepting.require_any(Nearest(runner, particles).run(proposal.draws, points)).x

@@ -10,10 +10,11 @@ from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, numerics
 from jaxbolfi.baselines import checks
 from jaxbolfi.baselines.accepting import spreads
-from jaxbolfi.baselines.proposal import Proposal, effective_size, prior_draws, resample, supported_draws
+from jaxbolfi.baselines.proposal import Proposal, supported_draws
 from jaxbolfi.baselines.runner import MOST_DRAWS, Runner
 from jaxbolfi.problem import Problem
 from jaxbolfi.result import Result
+from jaxbolfi.sampling.weights import effective_size, resample
 
 _LEAST_POINTS = 500
 _RIDGE = 1e-10  # Of the variance under the prior. For summaries that have no noise at some points.
@@ -75,7 +76,7 @@ class _Estimator:
         self._runner, self._repeats = runner, repeats
         # Its own stream: the number of threads decides how these draws interleave with the runs' seeds.
         self._rng = runner.rng.spawn(1)[0]
-        ((_, pilot),) = runner.simulate([prior_draws(runner.prior, runner.rng, min(25 * repeats, 5000))])
+        ((_, pilot),) = runner.simulate([runner.prior.sample_theta(runner.rng, min(25 * repeats, 5000))])
         self._scales = spreads(pilot)
         whole = (pilot % 1 == 0) | np.isnan(pilot)
         self._counts = whole.all(axis=0) & (runner.problem.observed_summary % 1 == 0)

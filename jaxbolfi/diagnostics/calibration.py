@@ -80,7 +80,7 @@ def calibrate(
     if options.get("store") is not None:
         raise ValueError("calibrate() takes no store: each data set needs runs of its own.")
     rng = np.random.default_rng([whole_number("seed", seed, 0), 0x5BC])
-    truths = problem.prior.to_theta(problem.prior.sample(rng, datasets))
+    truths = problem.prior.sample_theta(rng, datasets)
     summaries = problem.simulate(truths, int(rng.integers(2**31)))
     usable = np.flatnonzero(np.isfinite(summaries).all(1))
     if len(usable) < 2:

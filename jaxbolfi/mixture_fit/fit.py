@@ -1,9 +1,11 @@
 """The entry point: start the chains, run them in compiled stretches, relabel and check."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbolfi.arguments import whole_number
 from jaxbolfi.arrays import Floats, fetch, numerics, pad
@@ -163,7 +165,10 @@ def _run(
         widest, work = max(64, 2**27 // (chains * components * dimension**2)), 2**26
     points = make_points(data, widest)
     stretch = int(np.clip(work // (chains * points.blocks.size), 1, 500))
-    points = points._replace(blocks=jax.device_put(points.blocks))
+    # Chains share nothing, so each device takes an equal number of them and a copy of the points.
+    mesh = Mesh(np.array(jax.local_devices()[: math.gcd(chains, jax.local_device_count())]), ("chains",))
+    points = points._replace(blocks=jax.device_put(points.blocks, NamedSharding(mesh, PartitionSpec())))
+    by_chain = NamedSharding(mesh, PartitionSpec("chains"))
 
     kept = []
     with progress_bar(len(proposals), "sweep", progress) as bar:
@@ -173,7 +178,7 @@ def _run(
             # Overrelaxed means overshoot, which helps only once the search is over.
             overrelaxation = _OVERRELAXATION * (first + np.arange(stretch) >= _SEARCH_SWEEPS)
             schedule = Schedule(keys, pad(moves, stretch, -1), overrelaxation)
-            states, trace = _advance(model, points, schedule, states, keep_labels=keep_labels)
+            states, trace = _advance(model, points, schedule, jax.device_put(states, by_chain), keep_labels=keep_labels)
             wanted = np.s_[:, max(warmup - first, 0) : len(moves)]
             kept.append(jax.tree.map(lambda leaf, rows=wanted: leaf[rows].copy(), fetch(trace)))
             bar.update(len(moves))

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbolfi.arrays import Bools, Floats, log_sum_exp
 from jaxbolfi.sampling.cover import Cover, fit_cover, single_gaussian
+from jaxbolfi.sampling.weights import effective_size, from_logs, resample
 
 Densities = Callable[[Floats], Floats]
 """Points (n, dim) to the log start and log end densities, shape (2, n). The end may be -inf and unnormalised."""
@@ -34,15 +35,9 @@ class Draws(NamedTuple):
     health: dict[str, float]
 
 
-def resample(log_weights: Floats, rng: np.random.Generator, count: int) -> np.ndarray:
+def shuffled_resample(log_weights: Floats, rng: np.random.Generator, count: int) -> np.ndarray:
     """Row numbers by systematic resampling, in random order."""
-    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
-    return rng.permutation(np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1]))
-
-
-def effective_size(log_weights: Floats) -> float:
-    weights = np.exp(log_weights - log_weights.max())
-    return float(weights.sum() ** 2 / (weights @ weights))
+    return rng.permutation(resample(rng, from_logs(log_weights), count))
 
 
 def _tempered(densities: Floats, power: float) -> Floats:
@@ -77,12 +72,12 @@ def _move(
 def _next_step(log_ratio: Floats, longest: float) -> float:
     """The longest step that keeps half of the particles that have any weight."""
     ratios = log_ratio[np.isfinite(log_ratio)]
-    if effective_size(longest * ratios) >= len(ratios) / 2:
+    if effective_size(from_logs(longest * ratios)) >= len(ratios) / 2:
         return longest
     low, high = -60.0, 0.0
     for _ in range(12):
         middle = (low + high) / 2
-        keeps_half = effective_size(longest * np.exp(middle) * ratios) >= len(ratios) / 2
+        keeps_half = effective_size(from_logs(longest * np.exp(middle) * ratios)) >= len(ratios) / 2
         low, high = (middle, high) if keeps_half else (low, middle)
     return longest * float(np.exp(low))
 
@@ -96,7 +91,7 @@ def temper(first: Floats, densities: Densities, rng: np.random.Generator) -> Par
         log_ratio = _tempered(now.densities, 1.0) - np.where(np.isfinite(now.densities[0]), now.densities[0], 0)
         step = _next_step(log_ratio, 1 - power) if stage < _MOST_STAGES - 1 else 1 - power
         last, power = step == 1 - power, power + step
-        now = now.take(resample(step * log_ratio, rng, count))
+        now = now.take(shuffled_resample(step * log_ratio, rng, count))
         cover, moved, walk = _proposal(now.x, rng), np.zeros(count, bool), False
         for _ in range(12):
             now, accepted, _ = _move(now, densities, power, cover, rng, walk)
@@ -140,7 +135,7 @@ def draw(particles: Particles, densities: Densities, rng: np.random.Generator, c
 
     log_weights = np.concatenate(weights[2:])
     log_normaliser = float(log_sum_exp(log_weights) - np.log(len(log_weights)))
-    error = float(np.sqrt(max(1 / effective_size(log_weights) - 1 / len(log_weights), 0)))
+    error = float(np.sqrt(max(1 / effective_size(from_logs(log_weights)) - 1 / len(log_weights), 0)))
     before, after = origin.x - origin.x.mean(0), now.x - now.x.mean(0)
     correlations = (before * after).mean(0) / np.maximum(before.std(0) * after.std(0), 1e-300)
     health = {
