@@ -9,7 +9,7 @@ from jaxbolfi.diagnostics.distances import ks_between, ks_of_reweighting
 from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
 from jaxbolfi.findings import Diagnostics, Finding
 
-MOST_UNCERTAINTY = 0.125
+MOST_UNCERTAINTY = 0.115
 MOST_DRIFT = 0.3
 MOST_BIAS = 4.5
 SPREAD_RANGE = (0.5, 1.8)
@@ -27,7 +27,9 @@ def check_uncertainty(around: Neighbourhood) -> Diagnostics:
     """If the GP is calibrated the simulator is one of its draws, so their mean shift estimates the error."""
     # Moving a normal law by z sd gives a KS distance of 2Φ(z / 2) - 1.
     unseen = math.erf(math.sqrt(around.fit.unseen_variance / 8))
-    shift = min(1.0, math.hypot(plausible_shifts(around).mean(), unseen))
+    untempered = (1 / around.fit.power - 1) * around.probe_log_likelihood
+    widening = ks_of_reweighting(around.probes, untempered[None])[0]
+    shift = min(1.0, math.hypot(plausible_shifts(around).mean(), unseen, widening))
     finding = Finding(
         "uncertainty",
         f"The runs do not pin the posterior down: surrogates that fit them equally well move it by "
@@ -52,7 +54,7 @@ def check_drift(around: Neighbourhood) -> Diagnostics:
 def check_coverage(around: Neighbourhood) -> Diagnostics:
     """A posterior with hardly a run inside it rests on extrapolation, which no residual can test."""
     inside = int(np.sum(around.inside & ~around.runs.failed))
-    needed = 24 + 4 * around.posterior.prior.dim
+    needed = 4 + 4 * around.posterior.prior.dim
     finding = Finding(
         "coverage",
         f"The runs do not cover the posterior: {inside} of {len(around.runs)} lie inside it, and it takes "

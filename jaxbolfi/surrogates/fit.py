@@ -61,6 +61,8 @@ class Fit(ABC):
     """A name for each output."""
 
     regression: Regression
+    power: float = 1.0
+    """The likelihood is tempered to this power."""
 
     @abstractmethod
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:

@@ -70,9 +70,9 @@ class SummaryFit(Fit):
         # Errors in the fitted slopes and covariance move the posterior by a variance of about summaries / runs
         # (Dodelson & Schneider 2013). Left-out residuals also miss the cost of the hyperparameters, which tells
         # once the runs are few. The likelihood is tempered for both, about its height at the best run.
-        self._power, self._height = 1.0, 0.0
+        self._height = 0.0
         self._height = float(self.log_likelihood(self.x).max())
-        self._power = 1 / (1 + (len(self.transforms) - 1) / count + 2 * ((4 * dim + 6) / count) ** 2)
+        self.power = 1 / (1 + (len(self.transforms) - 1) / count + 2 * ((4 * dim + 6) / count) ** 2)
 
     def _prepare(
         self, training: Training, used: Bools, pilot: Pilot, frame: Frame
@@ -116,8 +116,8 @@ class SummaryFit(Fit):
 
     @property
     def unseen_variance(self) -> float:
-        """Also the errors that the likelihood was tempered for."""
-        return super().unseen_variance + 1 / self._power - 1
+        """Also that of the summaries' covariance."""
+        return super().unseen_variance + (len(self.transforms) - 1) / len(self.x)
 
     def observed_residuals(self, moments: Moments, xp: ModuleType = np) -> tuple[Any, Any]:
         """The observation's standardised residuals, and the log factors that turn their density into its own."""
@@ -135,7 +135,7 @@ class SummaryFit(Fit):
         residuals, volumes = self.observed_residuals(moments, xp)
         trend = xp.clip(self.regression.frame.inputs(x, xp)[1], *self._trend_range)
         density = self.law.log_prob(residuals, trend, xp) + volumes.sum(1) + self._log_factor
-        return self._height + self._power * (density - self._height)
+        return self._height + self.power * (density - self._height)
 
     def log_evidence_variance(self, draws: Any) -> float:
         """What the errors of the GP means and of the noise variances add, to first order, at posterior `draws`."""
