@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.scipy.special
 import numpy as np
-import scipy.linalg  # JAX's LAPACK, which must be loaded before its threads can be limited.
 import scipy.special
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
@@ -20,6 +19,8 @@ Bools = NDArray[np.bool_]
 
 @cache
 def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (JAX's LAPACK must be loaded before its threads can be limited)
+
     return ThreadpoolController()
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 from tinygp import kernels
 
 from jaxbolfi.arrays import Bools, Floats, fetch, map_rows, pad
@@ -192,6 +191,8 @@ class Regression:
 
 def _draw_normal(covariance: Floats, rng: np.random.Generator, count: int) -> Floats:
     """Pivoted Cholesky copes with a covariance of low rank, which that of a smooth function has."""
+    from scipy.linalg.lapack import dpstrf
+
     factor, pivots, rank, _ = dpstrf(covariance, tol=1e-4 * max(covariance.diagonal().mean(), 1e-300), lower=True)
     draws = np.empty((count, len(covariance)))
     draws[:, pivots - 1] = rng.standard_normal((count, rank)) @ np.tril(factor)[:, :rank].T

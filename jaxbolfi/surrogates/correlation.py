@@ -4,7 +4,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
 from jaxbolfi.arrays import Floats
@@ -28,6 +27,8 @@ def decorrelation(residuals: Floats) -> tuple[Floats, Floats]:
 
     Row j regresses column j on the innovations of those before it, shrunk to what the data support.
     """
+    from scipy.linalg import solve_triangular
+
     count, width = residuals.shape
     covariance = residuals.T @ residuals / count
     ridge = 1e-12 if count > 2 * width else 0.1 * width / count
