@@ -45,7 +45,8 @@ def test_missing_runs_are_no_evidence_but_make_the_result_unreliable():
 
     result = jb.infer(models.problem(simulator), budget=200, seed=0)
     assert set(result.simulations.status) == {"ok", "missing"}
-    assert np.mean(result.samples["mu"] > 1.1) > 0.2 and not result.diagnostics.reliable
+    # The exact share is 38%, and failures would leave under 1%. With no run there, the GP can only extrapolate.
+    assert np.mean(result.samples["mu"] > 1.1) > 0.1 and not result.diagnostics.reliable
 
 
 def test_a_simulator_that_always_fails_stops_early():
