@@ -142,6 +142,7 @@ class Regression:
         self._starts, self._noise = starts, noise_fit.model
         self.logs: Floats = fitted.logs
         self.noise_freedom = noise_fit.freedom
+        self.left_out_sds: Floats = self._unit * np.sqrt(variance + noise)
         self.residuals: Floats = standard * sd / np.sqrt(variance + noise)
         """Left out one at a time, over their predicted sd."""
         self._model = self._assemble(fitted)

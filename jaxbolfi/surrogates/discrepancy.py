@@ -15,6 +15,7 @@ from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
 from jaxbolfi.surrogates.fit import Fit, Training
+from jaxbolfi.surrogates.tail import fit_tail
 from jaxbolfi.surrogates.transforms import choose_transforms, power_transform
 
 TRANSFORMS = ("none", "sqrt", "log")
@@ -36,6 +37,8 @@ class DiscrepancyGP:
         penalty: Steady the hyperparameters with a weak prior. False gives plain maximum likelihood.
         restarts: Starting points of each search for hyperparameters, the warm start among them.
         exact_runs: The GP is exact up to this many runs, and uses inducing points beyond.
+        recalibrate: Correct (h - m) / s where the runs below h contradict the normal tail. False gives the
+            likelihood as published.
     """
 
     threshold: float | None = None
@@ -46,6 +49,7 @@ class DiscrepancyGP:
     penalty: bool = True
     restarts: int = 2
     exact_runs: int = 512
+    recalibrate: bool = True
 
     def __post_init__(self) -> None:
         unit_kernel(self.kernel)
@@ -74,6 +78,8 @@ class DiscrepancyFit(Fit):
             self._regress(options, training, ("none",), None, refit)
         self.residuals = self.regression.residuals
         self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
+        # Between batches it would close in on the first mode that it finds.
+        self._recalibrate = options.recalibrate and training.final
         self._set_threshold(options.threshold)
 
     def _regress(
@@ -109,13 +115,16 @@ class DiscrepancyFit(Fit):
             mean, _, noise_sd = self.predict(self.x)
             self.observed = np.maximum((mean - noise_sd / 2)[mean.argmin()], self.targets.min())
             self.threshold = float(self.transform.inverse(self.observed)[0])
-            return
-        if self.transform.name != "none" and threshold <= self.transform.origin:
+        elif self.transform.name != "none" and threshold <= self.transform.origin:
             raise ValueError(
                 f"The threshold {threshold:g} is below every discrepancy that the runs make possible; "
                 f"the smallest so far is {self.transform.inverse(self.targets).min():g}."
             )
-        self.threshold, self.observed = float(threshold), self.transform.forward(np.array([float(threshold)]))
+        else:
+            self.threshold, self.observed = float(threshold), self.transform.forward(np.array([float(threshold)]))
+        values, sds = self.targets[:, 0], self.regression.left_out_sds[:, 0]
+        means = values - self.residuals[:, 0] * sds
+        self._tail = fit_tail(self.x, values, self.observed[0], means, sds) if self._recalibrate else None
 
     def with_threshold(self, threshold: float) -> "DiscrepancyFit":
         other = copy.copy(self)
@@ -123,5 +132,18 @@ class DiscrepancyFit(Fit):
         return other
 
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
-        sd = xp.sqrt(moments.model_variance + moments.noise_variance)
-        return special_functions(xp).log_ndtr((self.observed - moments.mean) / sd)[:, 0]
+        sd = xp.sqrt(moments.model_variance + moments.noise_variance)[:, 0]
+        z = (self.observed[0] - moments.mean[:, 0]) / sd
+        return special_functions(xp).log_ndtr(z if self._tail is None else self._tail.corrected(x, z, sd, xp))
+
+    def plausible_log_likelihoods(self, x: Floats, rng: np.random.Generator, count: int) -> Floats:
+        """Each draw of the GP function also has its own draw of the tail's correction."""
+        rows = super().plausible_log_likelihoods(x, rng, count)
+        if self._tail is None:
+            return rows
+        moments, other = self.regression.moments(x), copy.copy(self)
+        rows -= self.score(x, moments)
+        for row in rows:
+            other._tail = self._tail.plausible(rng)
+            row += other.score(x, moments)
+        return rows

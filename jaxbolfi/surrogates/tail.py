@@ -1,0 +1,73 @@
+"""The chance that a discrepancy is below the threshold, recalibrated on the runs that are.
+
+A discrepancy is bounded below and often skewed, so Φ(z), with z = (h - m) / s, is biased however many runs there
+are. Here the chance is Φ(z + b·t(x)), and b comes from a probit regression of "is below h" on the left-out z, as in
+Platt (1999). A normal prior keeps b near zero until the runs contradict the normal tail.
+"""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from jaxbolfi.arrays import Bools, Floats
+from jaxbolfi.gp.intervals import log_normal_density
+from jaxbolfi.sampling.cover import Cover, single_gaussian
+
+_PRIOR_SDS = np.array([0.3, 0.2, 0.3, 0.7, 0.8])
+_MOST_NEWTON_STEPS = 30
+
+
+class _Terms(NamedTuple):
+    """t(x): a constant, z, z in the far tail alone, log s, and the remoteness from the best runs. Each is bounded."""
+
+    best: Cover
+    typical_sd: float
+
+    def __call__(self, x: Any, z: Any, sd: Any, xp: ModuleType = np) -> Any:
+        remoteness = xp.log1p(self.best.squared_radii(x, xp)[0] / (4 * x.shape[1]))
+        slopes, spread = (xp.clip(z + 1, -3, 3), xp.clip(z + 1.5, -4, 0)), xp.clip(xp.log(sd / self.typical_sd), -2, 2)
+        return xp.stack([xp.ones_like(z), *slopes, spread, xp.minimum(remoteness, 4)], 1)
+
+
+class Tail(NamedTuple):
+    terms: _Terms
+    coefficients: Floats
+    covariance: Floats
+    most: float
+    """No z is raised by more than that of a run below the threshold was: that would be extrapolation."""
+
+    def corrected(self, x: Any, z: Any, sd: Any, xp: ModuleType = np) -> Any:
+        return z + xp.minimum(self.terms(x, z, sd, xp) @ self.coefficients, self.most)
+
+    def plausible(self, rng: np.random.Generator) -> "Tail":
+        """With coefficients drawn from the Laplace approximation of their posterior."""
+        error = np.linalg.cholesky(self.covariance) @ rng.standard_normal(len(self.coefficients))
+        return self._replace(coefficients=self.coefficients + error)
+
+
+def fit_tail(x: Floats, values: Floats, threshold: float, means: Floats, sds: Floats) -> Tail:
+    """From each run's transformed discrepancy in `values`, and its left-out prediction."""
+    below, z = values <= threshold, (threshold - means) / sds
+    best = np.argsort(values)[: max(2 * below.sum(), 6 * x.shape[1])]
+    terms = _Terms(single_gaussian(x[best]), float(np.median(sds[best])))
+    design = terms(x, z, sds)
+    coefficients, covariance = _probit_regression(design, z, below)
+    return Tail(terms, coefficients, covariance, float((design[below] @ coefficients).max(initial=0)))
+
+
+def _probit_regression(design: Floats, offset: Floats, outcomes: Bools) -> tuple[Floats, Floats]:
+    """The mode of the coefficients and the inverse curvature there, by Newton's method on a concave density."""
+    signs, coefficients = np.where(outcomes, 1.0, -1.0), np.zeros(design.shape[1])
+    # One run that the GP calls impossible must not outweigh all the others.
+    offset = signs * np.maximum(signs * offset, -5)
+    for _ in range(_MOST_NEWTON_STEPS):
+        margins = np.minimum(signs * (offset + design @ coefficients), 30)
+        slopes = np.exp(log_normal_density(margins) - log_ndtr(margins))
+        covariance = np.linalg.inv((design.T * slopes * (slopes + margins)) @ design + np.diag(_PRIOR_SDS**-2))
+        step = covariance @ ((signs * slopes) @ design - coefficients / _PRIOR_SDS**2)
+        coefficients += step
+        if np.abs(step).max() < 1e-3:
+            break
+    return coefficients, covariance
