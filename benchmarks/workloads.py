@@ -201,7 +201,7 @@ def exact_gp(runs, steps):
 
     def call(seed):
         with jax.enable_x64(True):
-            fit = maximise_likelihood(np.zeros((1, 7)), unit_kernel("squared_exponential"), data, 1.0, steps, 0.0)
+            fit, _ = maximise_likelihood(np.zeros((1, 7)), unit_kernel("squared_exponential"), data, 1.0, steps, 0.0)
             return {"answer": [float(fit.log_marginal_likelihood), *fit.logs.tolist()]}
 
     return call

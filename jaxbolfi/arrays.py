@@ -1,6 +1,8 @@
 """Calling compiled kernels from the host with few shapes, so that each compiles once."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
@@ -15,6 +17,9 @@ from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+
+MANY_ROWS = 2**15
+THREADS = min(8, os.cpu_count() or 1)
 
 
 @cache
@@ -52,13 +57,32 @@ def fetch(tree: Any) -> Any:
     return jax.device_get(tree)
 
 
-def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray, size: int | None = None) -> Any:
-    """A row-wise compiled `kernel` applied in chunks of one size: bounded memory, one compilation, one fetch."""
-    size = size or (512 if jax.default_backend() == "cpu" else 4096)
+def map_rows(kernel: Callable[[np.ndarray], Any], rows: np.ndarray, cheap: bool = False) -> Any:
+    """A row-wise compiled `kernel` applied in chunks of one size: bounded memory, one compilation, one fetch.
+
+    For a `cheap` kernel the calls cost more than the rows do, so many rows get a second, larger size.
+    """
+    size = MANY_ROWS if cheap and len(rows) >= MANY_ROWS else 512 if jax.default_backend() == "cpu" else 4096
     count = max(1, -(-len(rows) // size))
     chunks = pad(rows, count * size).reshape(count, size, *rows.shape[1:])
     parts = fetch([kernel(chunk) for chunk in chunks])
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(rows)], *parts)
+
+
+def side_by_side(kernel: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """The fetched results of a float64 `kernel` for each tuple of arguments.
+
+    XLA runs one thread's programs in turn, and a small one on one core, so on a CPU the calls get a thread each.
+    """
+    if jax.default_backend() != "cpu" or len(calls) == 1:
+        return fetch([kernel(*arguments) for arguments in calls])
+
+    def call(arguments: tuple[Any, ...]) -> Any:
+        with jax.enable_x64(True):
+            return jax.block_until_ready(kernel(*arguments))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return fetch(list(pool.map(call, calls)))
 
 
 def log_sum_exp(values: Any, xp: ModuleType = np) -> Any:

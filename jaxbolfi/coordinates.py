@@ -34,17 +34,20 @@ class Coordinates(NamedTuple):
 
     def inverse(self, x: Floats) -> Floats:
         warped = x * self.scale + self.centre
-        bounded = np.clip(warped, -600, 600)
-        offset = np.where(self.compressed, np.sinh(bounded), warped)
-        return np.where(self.logged, self.median * np.exp(bounded), self.median + self.spread * offset)
+        values = self.median + self.spread * warped
+        for j in np.flatnonzero(self.logged | self.compressed):
+            bounded, median = np.clip(warped[..., j], -600, 600), self.median[j]
+            values[..., j] = median * np.exp(bounded) if self.logged[j] else median + self.spread[j] * np.sinh(bounded)
+        return values
 
     def log_jacobian(self, x: Floats) -> Floats:
         """log |dv / dx|."""
-        warped = x * self.scale + self.centre
-        log_cosh = np.logaddexp(warped, -warped) - np.log(2)
-        terms = np.where(self.logged, warped, np.where(self.compressed, log_cosh, 0.0))
         units = np.where(self.logged, np.abs(self.median), self.spread) * self.scale
-        return terms.sum(-1) + np.log(units).sum()
+        total = np.full(x.shape[:-1], np.log(units).sum())
+        for j in np.flatnonzero(self.logged | self.compressed):
+            warped = x[..., j] * self.scale[j] + self.centre[j]
+            total += warped if self.logged[j] else np.logaddexp(warped, -warped) - np.log(2)
+        return total
 
 
 def _tail_weight(draws: Floats) -> Floats:

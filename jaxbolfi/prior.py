@@ -12,12 +12,12 @@ import numpyro
 from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
 
-from jaxbolfi.arrays import Floats, fetch, map_rows
+from jaxbolfi.arrays import MANY_ROWS, Floats, fetch, map_rows
 from jaxbolfi.compiling import kernel
 from jaxbolfi.coordinates import choose_coordinates
 
 MAX_PARAMETERS = 30
-_POOL, _MANY = 4096, 2**15
+_FEW, _DRAWS_FOR_COORDINATES = 1024, 4096
 
 PriorSpec = Mapping[str, Distribution] | Callable[[], Any]
 
@@ -44,11 +44,11 @@ class Prior:
         self.dim = len(self.labels)
         if not 1 <= self.dim <= MAX_PARAMETERS:
             raise ValueError(f"The prior has {self.dim} parameters; 1 to {MAX_PARAMETERS} are allowed.")
-        self._draw_pool, self._draw_many = kernel(self._pool, light=True), kernel(self._pool)
+        self._draw_pool, self._draw_many = kernel(self._pool, effort=0), kernel(self._pool, effort=1)
         self._log_density = kernel(
-            jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp))), light=True
+            jax.vmap(lambda values: self._log_density_of(self._unflatten(values, jnp))), effort=0
         )
-        pool = self._draw_values(np.random.default_rng(0), _POOL)
+        pool = self._draw_values(np.random.default_rng(0), _DRAWS_FOR_COORDINATES)
         for label, column in zip(self.labels, pool.T, strict=True):
             if not np.isfinite(column).all() or np.ptp(np.quantile(column, [0.25, 0.75])) == 0:
                 raise ValueError(f"The prior of {label!r} gives NaN, inf or one value only: check its arguments.")
@@ -64,7 +64,7 @@ class Prior:
     def log_prob(self, x: Floats) -> Floats:
         """The log density of x, shape (n, dim); -inf outside the support."""
         with jax.enable_x64(self.float64):
-            density = map_rows(self._log_density, self.coordinates.inverse(x), _MANY if len(x) >= _MANY else None)
+            density = map_rows(self._log_density, self.coordinates.inverse(x), cheap=True)
         return density + self.coordinates.log_jacobian(x)
 
     def to_theta(self, x: Floats) -> dict[str, Floats]:
@@ -99,7 +99,7 @@ class Prior:
         return theta
 
     def _draw_values(self, rng: np.random.Generator, count: int) -> Floats:
-        draw, size = (self._draw_pool, _POOL) if count < _MANY else (self._draw_many, _MANY)
+        draw, size = (self._draw_pool, _FEW) if count < MANY_ROWS // 2 else (self._draw_many, MANY_ROWS // 2)
         keys = rng.integers(2**32, size=(-(-count // size) or 1, size, 2), dtype=np.uint32)
         with jax.enable_x64(self.float64):
             return np.concatenate(fetch([draw(chunk) for chunk in keys]), dtype=float)[:count]

@@ -143,7 +143,7 @@ class Problem:
         values, finite = np.full(len(summaries), np.nan), np.isfinite(summaries).all(1)
         if self.compiled is not None:
             observed = self.observed_summary.copy()
-            values[finite] = map_rows(lambda rows: self._compare(rows, observed), summaries[finite])
+            values[finite] = map_rows(lambda rows: self._compare(rows, observed), summaries[finite], cheap=True)
         else:
             values[finite] = [np.asarray(self._host_discrepancy(row)).item() for row in summaries[finite]]
         return values

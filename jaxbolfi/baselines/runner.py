@@ -1,6 +1,5 @@
 """Spending a budget of runs in chunks, and turning the outcome into a `Result`."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxbolfi.arguments import whole_number
-from jaxbolfi.arrays import Floats
+from jaxbolfi.arrays import THREADS, Floats
 from jaxbolfi.baselines import checks
 from jaxbolfi.findings import Diagnostics, Finding
 from jaxbolfi.problem import Problem, point_of
@@ -21,7 +20,6 @@ from jaxbolfi.study import SimulationError
 
 MOST_DRAWS = 10**6
 _NUMBERS_IN_A_CHUNK = 2**20
-_THREADS = min(8, os.cpu_count() or 1)
 
 Theta = dict[str, Floats]
 
@@ -63,14 +61,14 @@ class Runner:
         runs alone, to compile once and to stop early if every run fails.
         """
         compiled, waiting = self.problem.compiled, deque[tuple[Theta, Future[Floats]]]()
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             for theta in chunks:
                 seed = int(self.rng.integers(2**63))
                 if compiled is None or compiled.traced.calls_back or not self.used:
                     yield self._counted(theta, self.problem.simulate(theta, seed))
                     continue
                 waiting.append((theta, pool.submit(self.problem.simulate, theta, seed)))
-                if len(waiting) > _THREADS:
+                if len(waiting) > THREADS:
                     theta, future = waiting.popleft()
                     yield self._counted(theta, future.result())
             for theta, future in waiting:

@@ -35,17 +35,18 @@ def smc_abc(
 
     Args:
         draws: By default one for every 250 runs, at least 200 and at most 4,000.
-        threshold: The last round's threshold on the discrepancy. It then ends as soon as it has the draws.
+        threshold: The last round's threshold on the discrepancy. It then ends once it has the draws.
         adjust: As in `rejection_abc`.
     """
     with Runner(problem, budget, 2000, seed, progress) as runner:
         threshold = accepting.checked_threshold(threshold, problem)
         draws = accepting.draw_count(draws, runner.left, 250)
-        proposal, prior_scales = _adapt(runner)
+        round_size = max(250, min(runner.left // 2 // _MOST_ROUNDS, 20_000 * runner.prior.dim))
+        proposal, prior_scales = _adapt(runner, round_size)
         if threshold is None:
             kept, weights = _least_threshold(runner, proposal, draws)
         else:
-            kept, weights = _fixed_threshold(runner, proposal, draws, threshold)
+            kept, weights = _fixed_threshold(runner, proposal, draws, threshold, round_size)
     chosen = kept.take(resample(runner.rng, weights, draws))
     x = chosen.x
     if problem.discrepancy is None if adjust is None else adjust:
@@ -57,21 +58,26 @@ def smc_abc(
     return runner.result("SMC-ABC", x, kept.x, kept.summaries, findings, reached)
 
 
-def _adapt(runner: Runner) -> tuple[Proposal, Floats]:
+def _adapt(runner: Runner, points: int) -> tuple[Proposal, Floats]:
     """A proposal near the posterior, for at most half the budget; and the summaries' prior spread."""
     prior, rng = runner.prior, runner.rng
     reserve = runner.left // 2
-    points = max(250, min(reserve // _MOST_ROUNDS, 20_000 * prior.dim))
     particles = max(50, min(points // 20, 250 * prior.dim))
     first = Nearest(runner, particles)
     x = accepting.require_any(first.run(partial(prior.sample_theta, rng), points)).x
-    proposal = Proposal(prior, rng, x, np.ones(len(x)))
+    weights = np.ones(len(x))
+    proposal = Proposal(prior, rng, x, weights)
     while runner.left - points >= reserve:
         x = accepting.require_any(Nearest(runner, particles).run(proposal.draws, points)).x
-        previous, proposal = proposal, Proposal(prior, rng, x, proposal.weights(x))
+        weights = proposal.weights(x)
+        previous, proposal = proposal, Proposal(prior, rng, x, weights)
         if prior.dim * (previous.log_size - proposal.log_size) < 0.1:
             break
-    return proposal, first.scales
+    # Equally weighted draws come cheapest from a proposal that is flat across the posterior. In many
+    # dimensions the particles are too few to show its edge.
+    sparseness = proposal.weights(x)
+    flattening = np.minimum(sparseness, np.quantile(sparseness, 0.95)) ** min(1, 4 / prior.dim)
+    return Proposal(prior, rng, x, weights * flattening), first.scales
 
 
 def _least_threshold(runner: Runner, proposal: Proposal, draws: int) -> tuple[Accepted, Floats]:
@@ -83,12 +89,14 @@ def _least_threshold(runner: Runner, proposal: Proposal, draws: int) -> tuple[Ac
     return kept.take(slice(len(weights))), weights
 
 
-def _fixed_threshold(runner: Runner, proposal: Proposal, draws: int, threshold: float) -> tuple[Accepted, Floats]:
+def _fixed_threshold(
+    runner: Runner, proposal: Proposal, draws: int, threshold: float, fewest: int
+) -> tuple[Accepted, Floats]:
     parts, weights, start = [], np.empty(0), runner.used
     while runner.left and (reached := supported_draws(weights)) < draws:
         # Enough to finish at the rate so far, which is trusted to at most eight times the runs behind it.
         spent = runner.used - start
-        points = min(runner.left, draws + int(spent * min(draws / max(reached, 1) - 1, 8)))
+        points = min(runner.left, max(fewest, draws + int(spent * min(draws / max(reached, 1) - 1, 8))))
         parts.append(Nearest(runner, points, threshold).run(proposal.draws, points))
         weights = np.concatenate([weights, np.exp(proposal.log_weights(parts[-1].x))])
     kept = accepting.require_any(Accepted(*map(np.concatenate, zip(*parts, strict=True))))

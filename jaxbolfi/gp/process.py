@@ -6,6 +6,7 @@ The trend t is given by the caller. Equations: Rasmussen & Williams (2006), chap
 inducing points is that of Titsias (2009).
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -97,23 +98,44 @@ def _noise(hyper: Hyperparameters, data: Data) -> jax.Array:
 
 
 def _inverse_root(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """L⁻¹ for the Cholesky factor L, and the log determinant of the matrix."""
-    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True), 2 * jnp.log(jnp.diag(factor)).sum()
+    """L⁻ᵀ for the Cholesky factor L of a symmetric matrix, and the log determinant of the matrix."""
+    # LAPACK holds matrices by columns, so transposing on the way in and out spares two copies.
+    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True).T, 2 * jnp.log(jnp.diag(factor)).sum()
 
 
-def _gaussian_terms(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """v·M⁻¹·v, log det M and M⁻¹. The first two carry their closed-form first derivatives.
+@jax.custom_vjp
+def _whitener(matrix: jax.Array) -> jax.Array:
+    """W with WᵀMW = I. The gradient holds for functions that no rotation of W changes: dW = -W Wᵀ dM W / 2."""
+    return _inverse_root(matrix)[0]
 
-    That spares differentiating through the factorisation, which is slower to run and to compile.
+
+_whitener.defvjp(lambda matrix: (_whitener(matrix),) * 2, lambda w, cotangent: (-0.5 * w @ (w.T @ cotangent) @ w.T,))
+
+
+class _Solved(NamedTuple):
+    cost: jax.Array
+    vector: jax.Array
+    inverse: jax.Array
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _solve(matrix: jax.Array, vector: jax.Array, sign: int) -> _Solved:
+    """log det M + sign · v·M⁻¹·v, with M⁻¹·v and M⁻¹. Only the first has a gradient.
+
+    Its closed form spares differentiating through the factorisation, which is slower to run and to compile.
     """
-    fixed = jax.lax.stop_gradient(matrix)
-    root, log_det = _inverse_root(fixed)
-    inverse = root.T @ root
-    half = root @ jax.lax.stop_gradient(vector)
-    solved, change = root.T @ half, matrix - fixed
-    quadratic = half @ half + 2 * solved @ (vector - jax.lax.stop_gradient(vector)) - solved @ change @ solved
-    return quadratic, log_det + (inverse * change).sum(), inverse
+    root, log_det = _inverse_root(matrix)
+    half = vector @ root
+    return _Solved(log_det + sign * half @ half, root @ half, root @ root.T)
+
+
+def _solve_backward(sign: int, saved: _Solved, cotangent: _Solved) -> tuple[jax.Array, jax.Array]:
+    weight = sign * cotangent.cost
+    return cotangent.cost * saved.inverse - weight * jnp.outer(saved.vector, saved.vector), 2 * weight * saved.vector
+
+
+_solve.defvjp(lambda matrix, vector, sign: (_solve(matrix, vector, sign),) * 2, _solve_backward)
 
 
 def _exact(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
@@ -122,10 +144,10 @@ def _exact(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
     loadings = data.trend * hyper.trend_sds**2
     signal = (kernel(data.x, data.x) + loadings @ data.trend.T) * jnp.outer(present, present)
     y = data.y * present
-    quadratic, log_det, inverse = _gaussian_terms(signal + jnp.diag(jnp.where(present, noise, 1)), y)
-    log_marginal = -0.5 * (quadratic + log_det + present.sum() * jnp.log(2 * jnp.pi))
+    cost, solved, inverse = _solve(signal + jnp.diag(jnp.where(present, noise, 1)), y, 1)
+    log_marginal = -0.5 * (cost + present.sum() * jnp.log(2 * jnp.pi))
 
-    solved, precision = inverse @ y, jnp.diag(inverse)
+    precision = jnp.diag(inverse)
     inverse *= jnp.outer(present, present)
     cross = inverse @ loadings
     spread = jnp.block([[-inverse, -cross], [-cross.T, jnp.diag(hyper.trend_sds**2) - loadings.T @ cross]])
@@ -138,18 +160,16 @@ def _inducing(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
     hyper = Hyperparameters.from_logs(logs, data.x.shape[1])
     kernel, noise, count = _scaled(unit, hyper), _noise(hyper, data), len(data.inducing)
     among = kernel(data.inducing, data.inducing)
-    whiten, _ = _inverse_root(among + _JITTER * hyper.amplitude**2 * jnp.eye(count))
-    smooth = kernel(data.x, data.inducing) @ whiten.T
+    whiten = _whitener(among + _JITTER * hyper.amplitude**2 * jnp.eye(count))
+    smooth = kernel(data.x, data.inducing) @ whiten
     unexplained = kernel(data.x) - (smooth**2).sum(1)
     features = jnp.concatenate([smooth, data.trend * hyper.trend_sds], 1)
     precision = data.present / noise
     projected = (precision * data.y) @ features
-    explained, log_det, inverse = _gaussian_terms(jnp.eye(features.shape[1]) + _gram(features, precision), projected)
-    misfit = precision @ (data.y**2 + unexplained) - explained
-    bound = -0.5 * (misfit + log_det + data.present @ jnp.log(2 * jnp.pi * noise))
+    cost, solved, inverse = _solve(jnp.eye(features.shape[1]) + _gram(features, precision), projected, -1)
+    bound = -0.5 * (cost + precision @ (data.y**2 + unexplained) + data.present @ jnp.log(2 * jnp.pi * noise))
 
-    solved = inverse @ projected
-    to_features = jax.scipy.linalg.block_diag(whiten, jnp.diag(hyper.trend_sds))
+    to_features = jax.scipy.linalg.block_diag(whiten.T, jnp.diag(hyper.trend_sds))
     nystrom = jnp.diag((jnp.arange(len(solved)) < count).astype(float))
     predictor = Predictor(
         kernel, data.inducing, solved @ to_features, to_features.T @ (inverse - nystrom) @ to_features
@@ -192,8 +212,11 @@ def maximise_likelihood(
     penalty: jax.Array,
     steps: jax.Array,
     tolerance: jax.Array,
-) -> Fitted:
-    """The GP at the best hyperparameters reached from each row of `starts`. `penalty` is 1, or 0 for none."""
+) -> tuple[Fitted, jax.Array]:
+    """The GP at the best hyperparameters reached from the rows of `starts`, and the objective there.
+
+    `penalty` is 1, or 0 for none.
+    """
 
     def objective(logs: jax.Array) -> jax.Array:
         fit = condition(logs, unit, data).log_marginal_likelihood
@@ -203,6 +226,8 @@ def maximise_likelihood(
         return minimise(objective, start, _BOUNDS, steps, tolerance)
 
     if len(starts) == 1:
-        return condition(search(starts[0])[0], unit, data)
-    points, values = jax.vmap(search)(starts)
-    return condition(points[jnp.argmin(values)], unit, data)
+        point, value = search(starts[0])
+    else:
+        points, values = jax.vmap(search)(starts)
+        point, value = points[jnp.argmin(values)], values.min()
+    return condition(point, unit, data), value

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from tinygp import kernels
 
-from jaxbolfi.arrays import Bools, Floats, fetch, map_rows, pad
+from jaxbolfi.arrays import Bools, Floats, fetch, map_rows, pad, side_by_side
 from jaxbolfi.compiling import kernel as compiled
 from jaxbolfi.gp.intervals import Intervals
 from jaxbolfi.gp.noise import NoiseModel, fit_noise
 from jaxbolfi.gp.pilot import PilotFit, spread_subset
 from jaxbolfi.gp.process import Data, Fitted, Predictor, maximise_likelihood
 
-COVARIANCE_POINTS = 512
+COVARIANCE_POINTS = 384
 
 
 class Frame(NamedTuple):
@@ -81,7 +81,7 @@ class _Model(NamedTuple):
         return self.unit[output] ** 2 * predictor.covariance(*self.frame.inputs(x, jnp))
 
 
-_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance, light=True)
+_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance, effort=0)
 
 
 @dataclass(frozen=True)
@@ -150,18 +150,18 @@ class Regression:
     def _fit(self, starts: Floats, present: Bools, steps: int) -> Any:
         settings, (inputs, trend, inducing) = self.settings, self._shared
         rows, weights = settings.rows, pad(present.astype(float), settings.rows)
-        fits = [
-            maximise_likelihood(
-                start,
-                settings.kernel,
-                Data(inputs, trend, pad(target, rows), pad(shape, rows, 1.0), weights, inducing),
-                float(settings.penalty),
-                steps,
-                settings.tolerance,
-            )
-            for start, target, shape in zip(starts, self._targets.T, self._shapes.T, strict=True)
-        ]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *fetch(fits))
+        # An accelerator takes the restarts under `vmap`. A CPU is quicker, and compiles less, with one to a core.
+        together = 1 if jax.default_backend() == "cpu" else starts.shape[1]
+        calls = []
+        for output, (target, shape) in enumerate(zip(self._targets.T, self._shapes.T, strict=True)):
+            data = Data(inputs, trend, pad(target, rows), pad(shape, rows, 1.0), weights, inducing)
+            for first in range(0, starts.shape[1] if steps else 1, together):
+                group = starts[output, first : first + together]
+                calls.append((group, settings.kernel, data, float(settings.penalty), steps, settings.tolerance))
+        fits, objectives = zip(*side_by_side(maximise_likelihood, calls), strict=True)
+        table = np.reshape(objectives, (self.outputs, -1))
+        best = table.argmin(1) + table.shape[1] * np.arange(self.outputs)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *(fits[index] for index in best))
 
     def _assemble(self, fitted: Fitted) -> _Model:
         # Repeating the last output keeps one compiled shape while the number of useful outputs varies.
@@ -172,7 +172,7 @@ class Regression:
     def on_subset(self, present: Bools) -> "Regression":
         """The same hyperparameters and noise, given only some of the runs."""
         subset = copy.copy(self)
-        subset._model = self._assemble(self._fit(np.repeat(self._starts[:, :1], self._starts.shape[1], 1), present, 0))
+        subset._model = self._assemble(self._fit(self._starts, present, 0))
         return subset
 
     def moments(self, x: Any, xp: ModuleType = np) -> Moments:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbolfi.arrays import Floats, fetch
-from jaxbolfi.compiling import kernel
 from jaxbolfi.outputs import as_arrays, flatten
 from jaxbolfi.simulators.seeds import run_seeds
 from jaxbolfi.simulators.tracing import Traced, check_key_is_used, trace
@@ -65,7 +64,7 @@ class CompiledSimulator:
     ) -> None:
         """Fill `out` with the flat summaries of one point a row, each the mean of `averaged` runs."""
         narrow, middle, wide = self._widths
-        width = wide if len(out) >= 6 * wide else middle if 8 * len(out) >= middle else narrow
+        width = wide if len(out) >= 4 * wide else middle if 8 * len(out) >= middle else narrow
         program = _program(_Summarised(self.traced, summary), width > 1)
         block = width * min(64, max(1, _BLOCK // width))
 
@@ -122,19 +121,19 @@ def _program(run: Callable[..., Any], vectorised: bool) -> Callable[..., Any]:
         return jax.tree.map(lambda leaf: leaf[None], run(*jax.tree.map(lambda leaf: leaf[0], chunk)))
 
     if not vectorised:
-        return kernel(single)
+        return jax.jit(single)
     batched = jax.vmap(lambda seed, theta: run(seed, theta))
     if jax.local_device_count() > 1:
         mesh, rows = jax.sharding.Mesh(jax.local_devices(), "runs"), jax.sharding.PartitionSpec("runs")
         batched = jax.shard_map(batched, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
-    return kernel(batched)
+    return jax.jit(batched)
 
 
 @lru_cache(maxsize=64)
 def on_host(traced: Traced, float64: bool, vectorised: bool = False) -> Callable[..., Any]:
     """A traced summary or discrepancy as a function of NumPy arrays; `vectorised` over its first argument."""
     function = jax.vmap(lambda rows, other: traced(rows, other), (0, None)) if vectorised else traced
-    compiled = kernel(lambda *arguments: function(*arguments))
+    compiled = jax.jit(lambda *arguments: function(*arguments))
 
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(float64):

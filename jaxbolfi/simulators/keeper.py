@@ -11,7 +11,6 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
-import psutil
 
 from jaxbolfi.runs import MISSING
 from jaxbolfi.simulators.causes import NoOutput, cause_of_error, cause_of_exit
@@ -94,6 +93,8 @@ class Keeper:
 
 def _kill_family(leader: int) -> None:
     """Descendants that left the process group, as mpirun's do, and then the group with its orphans."""
+    import psutil
+
     with suppress(psutil.Error):
         for child in psutil.Process(leader).children(recursive=True):
             if child.pid != os.getpid():

@@ -89,7 +89,7 @@ class Fit(ABC):
         return self.score(x, self.regression.moments(x, jnp), jnp)
 
     def plausible_log_likelihoods(self, x: Floats, rng: np.random.Generator, count: int) -> Floats:
-        """Log likelihoods under `count` draws of the whole GP function, shape (count, points); points <= 512."""
+        """Log likelihoods under `count` draws of the whole GP function, shape (count, points); points <= 384."""
         means, *variances = self.regression.plausible_means(x, rng, count)
         moments = Moments(np.concatenate(means), *(np.tile(part, (count, 1)) for part in variances))
         return self.score(np.tile(x, (count, 1)), moments).reshape(count, len(x))

@@ -82,7 +82,7 @@ def test_plain_maximum_likelihood_reaches_scikit_learns_optimum_despite_a_nan_re
     no_trend = data(shape=np.ones(RUNS))._replace(trend=np.zeros((ROWS, 3)))
     with numerics():
         starts = np.stack([LOGS * np.nan, LOGS])
-        fitted = maximise_likelihood(starts, unit_kernel("squared_exponential"), no_trend, 0.0, 300, -np.inf)
+        fitted, _ = maximise_likelihood(starts, unit_kernel("squared_exponential"), no_trend, 0.0, 300, -np.inf)
     assert float(fitted.log_marginal_likelihood) == pytest.approx(reference.log_marginal_likelihood_value_, abs=1e-3)
 
 

@@ -20,9 +20,9 @@ BUDGET, KS = 250, 0.11
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
 
 
-def infer(prior, simulate, observed, discrepancy=None, **options):
+def infer(prior, simulate, observed, discrepancy=None, seed=0, **options):
     problem = jb.Problem(prior=prior, simulator=jb.HostSimulator(simulate), observed=observed, discrepancy=discrepancy)
-    return jb.infer(problem, budget=BUDGET, seed=0, **options)
+    return jb.infer(problem, budget=BUDGET, seed=seed, **options)
 
 
 def ks(draws, law):
@@ -65,8 +65,10 @@ def test_rare_huge_outputs(outlier):
 
 
 def test_runs_of_the_wrong_sign_are_left_out_under_a_log_uniform_prior():
-    result = infer(WIDE, noisy, 0.4).with_prior({"a": dist.LogUniform(0.02, 4)})
-    assert ks(result.samples["a"], on_grid(lambda a: stats.norm.pdf(0.4, a, 0.3) / a, 0.02, 4)) < 1.5 * KS
+    # Few runs lie near zero, where this prior has its mass, so the error is about 0.08 ± 0.04 for one seed.
+    results = [infer(WIDE, noisy, 0.4, seed=seed).with_prior({"a": dist.LogUniform(0.02, 4)}) for seed in range(5)]
+    exact = on_grid(lambda a: stats.norm.pdf(0.4, a, 0.3) / a, 0.02, 4)
+    assert np.mean([ks(result.samples["a"], exact) for result in results]) < 0.08 + 3 * 0.04 / np.sqrt(5)
 
 
 def test_a_normal_mean_and_its_evidence():

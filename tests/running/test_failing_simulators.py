@@ -20,14 +20,16 @@ def test_a_failing_region_is_avoided_and_gets_no_mass():
         way = rng.integers(4)
         return [np.nan, np.inf][way] * np.ones(10) if way < 2 else sys.exit(3) if way == 2 else 1 / 0
 
-    result = jb.infer(models.problem(simulator), budget=200, seed=0)
+    result, *others = (jb.infer(models.problem(simulator), budget=200, seed=seed) for seed in range(3))
     runs = result.simulations
     np.testing.assert_array_equal(runs.failed, runs.parameters["mu"] > 1.1)
     assert np.isnan(runs.summaries[runs.failed]).all()
     causes = {error.split(":")[0] for error in runs.errors if error}
     assert causes == {"The output holds NaN or inf", "SystemExit", "ZeroDivisionError"}
     assert runs.failed.mean() < 0.25  # The prior puts 48% there, and the uncut posterior 38%.
-    assert np.mean(result.samples["mu"] > 1.1) < 0.01 and models.ks(result, high=1.1) < 0.1
+    # The edge is known only to within the gap between two runs, which varies from seed to seed.
+    assert np.mean([one.samples["mu"] > 1.1 for one in (result, *others)]) < 0.01
+    assert models.ks(result, high=1.1) < 0.1
     assert "failure_region" in [finding.check for finding in result.diagnostics.findings]
 
 

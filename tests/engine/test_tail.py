@@ -1,0 +1,66 @@
+"""The recalibrated chance that a discrepancy is below the threshold."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import jaxbolfi as jb
+from jaxbolfi.surrogates.tail import fit_tail
+
+
+def normal_runs(seed, count, dim=2):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, dim))
+    means, sds = np.linalg.norm(x, axis=1), 0.3 * np.exp(0.3 * x[:, 0])
+    return x, rng.normal(means, sds), means, sds
+
+
+def test_a_normal_tail_is_left_as_it_is():
+    x, values, means, sds = normal_runs(0, 20_000)
+    tail = fit_tail(x, values, 0.3, means, sds)
+    assert tail.coefficients @ np.linalg.solve(tail.covariance, tail.coefficients) < stats.chi2(5).ppf(0.999)
+
+
+def test_an_overstated_noise_is_corrected():
+    x, values, means, sds = normal_runs(1, 20_000)
+    wrong, right = (0.3 - means) / (1.5 * sds), stats.norm.cdf((0.3 - means) / sds)
+    corrected = fit_tail(x, values, 0.3, means, 1.5 * sds).corrected(x, wrong, 1.5 * sds)
+    before, after = (np.abs(stats.norm.cdf(z) - right).sum() / right.sum() for z in (wrong, corrected))
+    # Five coefficients from the 1,600 runs that pass leave an error of about sqrt(5 / 1600).
+    assert before > 0.3 and after < 2 * np.sqrt(5 / 1600)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 100), st.integers(8, 200), st.integers(1, 4), st.floats(-5, 10), st.floats(-8, 2))
+def test_any_runs_give_a_bounded_correction(seed, count, dim, threshold, log_scale):
+    x, values, means, sds = normal_runs(seed, count, dim)
+    sds = sds * 10**log_scale
+    tail, z = fit_tail(x, values, threshold, means, sds), np.linspace(-30, 30, count)
+    change = tail.corrected(100 * x, z, sds) - z
+    assert np.isfinite(change).all() and change.max() <= tail.most + 1e-9 < 10
+
+
+@pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
+def test_a_skewed_discrepancy_whose_noise_grows():
+    """Δ = |σ z - 1| for z ~ N(0, 1). The normal tail alone is biased by a KS above the bound here."""
+    simulator = jb.HostSimulator(lambda rng, theta: theta["sd"] * rng.normal(size=4).std())
+    problem = jb.Problem(
+        prior={"sd": dist.Uniform(0.1, 8)}, simulator=simulator, observed=1.0, discrepancy=lambda a, b: abs(a - b)
+    )
+    edges = np.linspace(0.1, 8, 4001)
+    spread = stats.chi(3, scale=(edges[1:] + edges[:-1]) / 4)
+    exact = stats.rv_histogram((spread.cdf(1.15) - spread.cdf(0.85), edges), density=False)
+
+    def infer(**options):
+        result = jb.infer(problem, budget=2000, seed=0, surrogate=jb.DiscrepancyGP(threshold=0.15, **options))
+        return result, stats.kstest(result.samples["sd"], exact.cdf).statistic
+
+    result, error = infer()
+    assert error < 1.63 / np.sqrt(result.diagnostics.measures["runs_passed"]) < infer(recalibrate=False)[1]
+    with jax.enable_x64(True):
+        assert jax.grad(lambda sd: result.log_likelihood({"sd": sd}))(jnp.array(4.0)) < 0
