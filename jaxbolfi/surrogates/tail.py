@@ -9,26 +9,37 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, softmax
 
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.gp.intervals import log_normal_density
 from jaxbolfi.sampling.cover import Cover, single_gaussian
 
 _PRIOR_SDS = np.array([0.3, 0.2, 0.3, 0.7, 0.8])
+_SLOPE_SD, _CURVATURE_SD, _MOST_CURVED = 0.2, 0.15, 5
+_LOCAL_ODDS = 1 / 3
 _MOST_NEWTON_STEPS = 30
 
 
 class _Terms(NamedTuple):
-    """t(x): a constant, z, z in the far tail alone, log s, and the remoteness from the best runs. Each is bounded."""
+    """t(x), all bounded: a constant, z, z in the far tail alone, log s and the remoteness from the best runs.
+
+    Then come local terms, a quadratic about the best runs, for a minimum too fine for the GP's length scales.
+    """
 
     best: Cover
     typical_sd: float
 
     def __call__(self, x: Any, z: Any, sd: Any, xp: ModuleType = np) -> Any:
-        remoteness = xp.log1p(self.best.squared_radii(x, xp)[0] / (4 * x.shape[1]))
+        whitened = (x - self.best.means) @ np.linalg.inv(self.best.roots[0]).T
+        remoteness = 1 + (whitened**2).mean(1) / 4
         slopes, spread = (xp.clip(z + 1, -3, 3), xp.clip(z + 1.5, -4, 0)), xp.clip(xp.log(sd / self.typical_sd), -2, 2)
-        return xp.stack([xp.ones_like(z), *slopes, spread, xp.minimum(remoteness, 4)], 1)
+        general = xp.stack([xp.ones_like(z), *slopes, spread, xp.minimum(xp.log(remoteness), 4)], 1)
+        local, (i, j) = (
+            whitened / xp.sqrt(remoteness)[:, None],
+            np.triu_indices(x.shape[1] * (x.shape[1] <= _MOST_CURVED)),
+        )
+        return xp.concatenate([general, local, local[:, i] * local[:, j]], 1)
 
 
 class Tail(NamedTuple):
@@ -53,21 +64,31 @@ def fit_tail(x: Floats, values: Floats, threshold: float, means: Floats, sds: Fl
     best = np.argsort(values)[: max(2 * below.sum(), 6 * x.shape[1])]
     terms = _Terms(single_gaussian(x[best]), float(np.median(sds[best])))
     design = terms(x, z, sds)
-    coefficients, covariance = _probit_regression(design, z, below)
+    curvatures = design.shape[1] - len(_PRIOR_SDS) - x.shape[1]
+    local = np.r_[np.full(x.shape[1], _SLOPE_SD), np.full(curvatures, _CURVATURE_SD)]
+    # The fits without and with the local terms are averaged by their evidence.
+    fits = [_probit_regression(design, z, below, np.r_[_PRIOR_SDS, share * local]) for share in (1e-3, 1)]
+    modes, covariances, log_evidences = map(np.array, zip(*fits, strict=True))
+    weights = softmax(log_evidences + np.log([1, _LOCAL_ODDS]))
+    coefficients = weights @ modes
+    covariance = np.tensordot(weights, covariances, 1) + ((modes - coefficients).T * weights) @ (modes - coefficients)
     return Tail(terms, coefficients, covariance, float((design[below] @ coefficients).max(initial=0)))
 
 
-def _probit_regression(design: Floats, offset: Floats, outcomes: Bools) -> tuple[Floats, Floats]:
-    """The mode of the coefficients and the inverse curvature there, by Newton's method on a concave density."""
+def _probit_regression(
+    design: Floats, offset: Floats, outcomes: Bools, prior_sds: Floats
+) -> tuple[Floats, Floats, float]:
+    """The coefficients' mode and covariance, and the log evidence, by Laplace's method. The log density is concave."""
     signs, coefficients = np.where(outcomes, 1.0, -1.0), np.zeros(design.shape[1])
     # One run that the GP calls impossible must not outweigh all the others.
     offset = signs * np.maximum(signs * offset, -5)
     for _ in range(_MOST_NEWTON_STEPS):
         margins = np.minimum(signs * (offset + design @ coefficients), 30)
         slopes = np.exp(log_normal_density(margins) - log_ndtr(margins))
-        covariance = np.linalg.inv((design.T * slopes * (slopes + margins)) @ design + np.diag(_PRIOR_SDS**-2))
-        step = covariance @ ((signs * slopes) @ design - coefficients / _PRIOR_SDS**2)
+        covariance = np.linalg.inv((design.T * slopes * (slopes + margins)) @ design + np.diag(prior_sds**-2))
+        step = covariance @ ((signs * slopes) @ design - coefficients / prior_sds**2)
         coefficients += step
         if np.abs(step).max() < 1e-3:
             break
-    return coefficients, covariance
+    occam = (np.linalg.slogdet(covariance)[1] - ((coefficients / prior_sds) ** 2).sum()) / 2 - np.log(prior_sds).sum()
+    return coefficients, covariance, float(log_ndtr(margins).sum() + occam)

@@ -23,7 +23,17 @@ def normal_runs(seed, count, dim=2):
 def test_a_normal_tail_is_left_as_it_is():
     x, values, means, sds = normal_runs(0, 20_000)
     tail = fit_tail(x, values, 0.3, means, sds)
-    assert tail.coefficients @ np.linalg.solve(tail.covariance, tail.coefficients) < stats.chi2(5).ppf(0.999)
+    assert (np.abs(tail.coefficients) < 3.5 * np.sqrt(tail.covariance.diagonal())).all()
+    assert np.abs(tail.coefficients[5:]).max() < 0.005  # The evidence drops the local terms.
+
+
+def test_a_misplaced_minimum_is_moved():
+    x, values, means, sds = normal_runs(2, 20_000)
+    misplaced = np.linalg.norm(x - [0, 0.15], axis=1)
+    wrong, right = (0.3 - misplaced) / sds, stats.norm.cdf((0.3 - means) / sds)
+    corrected = fit_tail(x, values, 0.3, misplaced, sds).corrected(x, wrong, sds)
+    before, after, exact = (np.average(x[:, 1], weights=p) for p in (*stats.norm.cdf([wrong, corrected]), right))
+    assert abs(after - exact) < 3 * 0.4 / np.sqrt(right.sum()) < abs(before - exact) / 2
 
 
 def test_an_overstated_noise_is_corrected():
@@ -47,7 +57,7 @@ def test_any_runs_give_a_bounded_correction(seed, count, dim, threshold, log_sca
 
 @pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
 def test_a_skewed_discrepancy_whose_noise_grows():
-    """Δ = |σ z - 1| for z ~ N(0, 1). The normal tail alone is biased by a KS above the bound here."""
+    """Δ = |s - 1| for the sd s of four normal draws. Untransformed, its tail is far from normal."""
     simulator = jb.HostSimulator(lambda rng, theta: theta["sd"] * rng.normal(size=4).std())
     problem = jb.Problem(
         prior={"sd": dist.Uniform(0.1, 8)}, simulator=simulator, observed=1.0, discrepancy=lambda a, b: abs(a - b)
@@ -57,7 +67,8 @@ def test_a_skewed_discrepancy_whose_noise_grows():
     exact = stats.rv_histogram((spread.cdf(1.15) - spread.cdf(0.85), edges), density=False)
 
     def infer(**options):
-        result = jb.infer(problem, budget=2000, seed=0, surrogate=jb.DiscrepancyGP(threshold=0.15, **options))
+        surrogate = jb.DiscrepancyGP(threshold=0.15, transform="none", **options)
+        result = jb.infer(problem, budget=3000, seed=0, surrogate=surrogate)
         return result, stats.kstest(result.samples["sd"], exact.cdf).statistic
 
     result, error = infer()
