@@ -32,6 +32,7 @@ State = dict[str, np.ndarray]
 _REFIT_GROWTH = 1.1
 _MOST_DESIGN_RUNS = 400
 _MOST_REFINEMENTS = 6
+_MOST_OUTSIDE = 0.004
 _DESIGN, _PROPOSALS, _POSTERIOR = range(3)
 
 
@@ -163,6 +164,7 @@ class Engine:
 
         A summary surrogate is fitted in the region that the last cover outlines. Where its own cover then picks
         out other runs, it is fitted again: at most once between batches, since new runs are about to come.
+        The last fit is also repeated while the region's edge cuts its cover, as it can where runs are missing.
         """
         training = self._training(runs, final)
         if isinstance(self.surrogate, DiscrepancyGP):
@@ -177,8 +179,9 @@ class Engine:
             fitted = used | (final and one_model_serves(training.x, tamed.outputs, used))
             target = Target(self.prior, SummaryFit(self.surrogate, tamed, fitted), failures, region)
             cover = target.focus(rng)
+            hemmed_in = final and region is not None and region.share_outside(cover) > _MOST_OUTSIDE
             region = self._region(cover, training)
-            if _overlap(used, region.contains(training.x)) > 0.7:
+            if _overlap(used, region.contains(training.x)) > 0.7 and not hemmed_in:
                 break
         return target, cover
 

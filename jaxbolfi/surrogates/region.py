@@ -29,6 +29,9 @@ class Region(NamedTuple):
     def contains(self, x: Any, xp: ModuleType = np) -> Any:
         return self.depth(x, xp) <= 1
 
+    def share_outside(self, cover: Cover) -> float:
+        return float(np.mean(~self.contains(cover.sample(np.random.default_rng(0), 4096))))
+
     def spanning_cover(self) -> Cover:
         """A density that gives every part of the region a fair share."""
         even = (self.cover.weights + 1 / len(self.cover.weights)) / 2

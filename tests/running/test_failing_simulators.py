@@ -45,10 +45,11 @@ def test_missing_runs_are_no_evidence_but_make_the_result_unreliable():
             raise MemoryError
         return models.ten_draws(rng, theta)
 
-    result = jb.infer(models.problem(simulator), budget=200, seed=0)
-    assert set(result.simulations.status) == {"ok", "missing"}
-    # The exact share is 38%, and failures would leave under 1%. With no run there, the GP can only extrapolate.
-    assert np.mean(result.samples["mu"] > 1.1) > 0.1 and not result.diagnostics.reliable
+    results = [jb.infer(models.problem(simulator), budget=200, seed=seed) for seed in range(4)]
+    for result in results:
+        assert set(result.simulations.status) == {"ok", "missing"} and not result.diagnostics.reliable
+    # Failures would leave under 1% there. The extrapolated share has an sd of about 0.04 for one seed.
+    assert np.mean([result.samples["mu"] > 1.1 for result in results]) == pytest.approx(0.376, abs=0.06)
 
 
 def test_a_simulator_that_always_fails_stops_early():
