@@ -175,7 +175,7 @@ def importing(bench):
             bench.ours("benchmarks.child:imports", f"{side} {turn}", modules=modules, repeats=0)["first"]
             for side, modules in sides.items()
         ]
-        for turn in range(1 if bench.args.quick else 5)
+        for turn in range(1 if bench.args.quick else 15)
     ]
     bench.ratio("over jax, numpyro, tinygp and optax", *np.median(seconds, axis=0), at_most=1.1)
 

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from numpyro.diagnostics import split_gelman_rubin
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from jaxbolfi.arrays import Floats, fetch
+from jaxbolfi.compiling import kernel
 from jaxbolfi.prior import Prior
 
 CHAINS = 8
-_THINNING = 3
+_WARMUP, _THINNING = 300, 3
 
 Free = dict[str, jax.Array]
 """The parameters in numpyro's unconstrained coordinates."""
@@ -30,7 +31,7 @@ def _unconstrained(prior: Prior, starts: Floats) -> tuple[Callable[[Free], tuple
         return potential_energy(prior.model, (), {}, free), constrain_fn(prior.model, (), {}, free)
 
     with jax.enable_x64(prior.float64):
-        unconstrain = jax.jit(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)))
+        unconstrain = kernel(jax.vmap(lambda theta: unconstrain_fn(prior.model, (), {}, theta)), effort=0)
         initial = fetch(unconstrain(prior.to_theta(starts)))
         example = {name: values[0] for name, values in initial.items()}
         traced, shapes = jax.make_jaxpr(energy_and_theta, return_shape=True)(example)
@@ -53,20 +54,24 @@ def nuts_draws(
         energy, x = energy_and_x(free)
         return energy - log_likelihood(x[None])[0]
 
-    mcmc = MCMC(
-        NUTS(potential_fn=potential, dense_mass=True, target_accept_prob=0.9),
-        num_warmup=300,
-        num_samples=max(-(-count // CHAINS), 50) * _THINNING,
-        thinning=_THINNING,
-        num_chains=CHAINS,
-        chain_method="vectorized",
-        progress_bar=False,
-    )
-    mcmc.run(jax.random.key(seed), init_params=initial, extra_fields=("diverging",))
-    chains = fetch(jax.jit(jax.vmap(jax.vmap(energy_and_x)))(mcmc.get_samples(group_by_chain=True))[1])
+    begin, step = hmc(potential, algo="NUTS")
+
+    def chain(key: jax.Array, start: Free) -> tuple[jax.Array, jax.Array]:
+        def advance(state: HMCState, _: None) -> tuple[HMCState, tuple[Free, jax.Array]]:
+            state = step(state)
+            return state, (state.z, state.diverging)
+
+        state = begin(start, _WARMUP, dense_mass=True, target_accept_prob=0.9, rng_key=key)
+        trace = jax.lax.scan(advance, state, length=_WARMUP + max(-(-count // CHAINS), 50) * _THINNING)[1]
+        kept = {name: values[_WARMUP::_THINNING] for name, values in trace[0].items()}
+        return jax.vmap(energy_and_x)(kept)[1], trace[1][_WARMUP:].sum()
+
+    # As one program: numpyro's `MCMC` sets the chains up operation by operation, and compiles each.
+    run = kernel(lambda seed, starts: jax.vmap(chain)(jax.random.split(jax.random.key(seed), CHAINS), starts))
+    chains, divergences = fetch(run(seed, initial))
     x = chains.transpose(1, 0, 2).reshape(-1, prior.dim)[:count]
     return x, {
         "distinct": len(np.unique(x, axis=0)) / count,
         "r_hat": float(np.max(split_gelman_rubin(chains))),
-        "divergences": float(np.sum(fetch(mcmc.get_extra_fields()["diverging"]))),
+        "divergences": float(divergences.sum()),
     }

@@ -1,4 +1,4 @@
-"""BOLFI as published: a GP on the discrepancy (Gutmann & Corander 2016)."""
+"""BOLFI: a GP on the discrepancy (Gutmann & Corander 2016)."""
 
 import copy
 import math
