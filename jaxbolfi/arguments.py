@@ -18,3 +18,8 @@ def positive_or_none(name: str, value: Any) -> float | None:
     if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
         raise ValueError(f"{name} must be a positive number or None; got {value!r}.")
     return None if value is None else float(value)
+
+
+def with_ties(threshold: float) -> float:
+    """The limit to compare discrepancies with. In float32 one of 0.1 is a little above a threshold of 0.1."""
+    return threshold + 1e-6 * abs(threshold)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbolfi.arguments import whole_number
+from jaxbolfi.arguments import whole_number, with_ties
 from jaxbolfi.arrays import Floats, numerics
 from jaxbolfi.baselines.runner import MOST_DRAWS, Runner
 from jaxbolfi.prior import Prior
@@ -45,7 +45,7 @@ class Nearest:
 
     def __init__(self, runner: Runner, count: int, threshold: float | None = None) -> None:
         self._runner, self._count = runner, count
-        self._limit = math.inf if threshold is None else threshold
+        self._limit = math.inf if threshold is None else with_ties(threshold)
         self.scales = np.empty(0)
         width = len(runner.problem.observed_summary)
         self.kept = Accepted(np.empty((0, runner.prior.dim)), np.empty((0, width)), np.empty(0))

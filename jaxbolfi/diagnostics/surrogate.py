@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from jaxbolfi.arguments import with_ties
 from jaxbolfi.arrays import Floats
 from jaxbolfi.diagnostics.distances import ks_between, ks_of_reweighting
 from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
@@ -97,7 +98,7 @@ def check_threshold(around: Neighbourhood) -> Diagnostics:
     threshold = getattr(fit, "threshold", None)
     if threshold is None or discrepancies is None:
         return Diagnostics()
-    passed = discrepancies[~around.runs.failed & (discrepancies <= threshold)]
+    passed = discrepancies[~around.runs.failed & (discrepancies <= with_ties(threshold))]
     if not len(passed):
         cause = f"No run is below the threshold of {threshold:.3g}, so the likelihood is extrapolated."
         advice = f"Raise the threshold with `with_threshold()`. Or: {MORE_RUNS}"

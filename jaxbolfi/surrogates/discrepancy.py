@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tinygp import kernels
 
+from jaxbolfi.arguments import with_ties
 from jaxbolfi.arrays import Floats, padded_size, special_functions
 from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
@@ -76,7 +77,7 @@ class DiscrepancyFit(Fit):
         too_sharp = np.exp(self.regression.logs[0, : self.x.shape[1]].min()) < _SHORTEST_SCALE
         if too_sharp and len(names) > 1 and self.transform.name != "none":
             self._regress(options, training, ("none",), None, refit)
-        self.residuals = self.regression.residuals
+        self.residuals, self._discrepancies = self.regression.residuals, training.outputs[:, 0]
         self.memory = np.r_[TRANSFORMS.index(self.transform.name), self.regression.logs[0]]
         # Between batches it would close in on the first mode that it finds.
         self._recalibrate = options.recalibrate and training.final
@@ -122,9 +123,12 @@ class DiscrepancyFit(Fit):
             )
         else:
             self.threshold, self.observed = float(threshold), self.transform.forward(np.array([float(threshold)]))
-        values, sds = self.targets[:, 0], self.regression.left_out_sds[:, 0]
-        means = values - self.residuals[:, 0] * sds
-        self._tail = fit_tail(self.x, values, self.observed[0], means, sds) if self._recalibrate else None
+        values, sds = self._discrepancies, self.regression.left_out_sds[:, 0]
+        z, below = (
+            (self.observed - self.targets[:, 0]) / sds + self.residuals[:, 0],
+            values <= with_ties(self.threshold),
+        )
+        self._tail = fit_tail(self.x, values, below, z, sds) if self._recalibrate else None
 
     def with_threshold(self, threshold: float) -> "DiscrepancyFit":
         other = copy.copy(self)

@@ -17,7 +17,8 @@ from jaxbolfi.sampling.cover import Cover, single_gaussian
 
 _PRIOR_SDS = np.array([0.3, 0.2, 0.3, 0.7, 0.8])
 _SLOPE_SD, _CURVATURE_SD, _MOST_CURVED = 0.2, 0.15, 5
-_LOCAL_ODDS = 1 / 3
+_ODDS = (3, 3, 1)
+_THINNEST = 1e-3
 _MOST_NEWTON_STEPS = 30
 
 
@@ -58,18 +59,26 @@ class Tail(NamedTuple):
         return self._replace(coefficients=self.coefficients + error)
 
 
-def fit_tail(x: Floats, values: Floats, threshold: float, means: Floats, sds: Floats) -> Tail:
-    """From each run's transformed discrepancy in `values`, and its left-out prediction."""
-    below, z = values <= threshold, (threshold - means) / sds
-    best = np.argsort(values)[: max(2 * below.sum(), 6 * x.shape[1])]
-    terms = _Terms(single_gaussian(x[best]), float(np.median(sds[best])))
+def fit_tail(x: Floats, values: Floats, below: Bools, z: Floats, sds: Floats) -> Tail:
+    """From each run's discrepancy, whether it is `below` the threshold, and its left-out z and sd.
+
+    Three nested sets of terms are averaged by their evidence: the remoteness could suppress a minor mode, and the
+    local terms add noise, so the runs have to ask for them.
+    """
+    dim, order = x.shape[1], np.argsort(values)
+    distinct = order[np.sort(np.unique(x[order], axis=0, return_index=True)[1])]
+    best = distinct[: max(2 * below[distinct].sum(), 6 * dim)]
+    outline = single_gaussian(x[best])
+    terms = _Terms(outline.blurred(_THINNEST * np.abs(outline.roots).max()), float(np.median(sds[best])))
     design = terms(x, z, sds)
-    curvatures = design.shape[1] - len(_PRIOR_SDS) - x.shape[1]
-    local = np.r_[np.full(x.shape[1], _SLOPE_SD), np.full(curvatures, _CURVATURE_SD)]
-    # The fits without and with the local terms are averaged by their evidence.
-    fits = [_probit_regression(design, z, below, np.r_[_PRIOR_SDS, share * local]) for share in (1e-3, 1)]
+    curvatures = design.shape[1] - len(_PRIOR_SDS) - dim
+    prior_sds = np.r_[_PRIOR_SDS, np.full(dim, _SLOPE_SD), np.full(curvatures, _CURVATURE_SD)]
+    fits = [
+        _probit_regression(design, z, below, np.where(np.arange(len(prior_sds)) < size, prior_sds, 1e-4))
+        for size in (len(_PRIOR_SDS) - 1, len(_PRIOR_SDS), len(prior_sds))
+    ]
     modes, covariances, log_evidences = map(np.array, zip(*fits, strict=True))
-    weights = softmax(log_evidences + np.log([1, _LOCAL_ODDS]))
+    weights = softmax(log_evidences + np.log(_ODDS))
     coefficients = weights @ modes
     covariance = np.tensordot(weights, covariances, 1) + ((modes - coefficients).T * weights) @ (modes - coefficients)
     return Tail(terms, coefficients, covariance, float((design[below] @ coefficients).max(initial=0)))
