@@ -137,7 +137,8 @@ def report_c2st(name, records, args):
 def report_ks(name, records, args):
     (runs, target), ks = KS[name], values(records, "ks")
     report(f"{name}, {runs} runs: KS, median of {len(ks)} seeds", np.median(ks), at_most=target)
-    report(f"{name}, {runs} runs: KS, worst of those seeds", ks.max(), at_most=2.5 * target)
+    bound = 2.5 * target if len(ks) == 10 else np.inf
+    report(f"{name}, {runs} runs: KS, worst of those seeds", ks.max(), at_most=bound)
 
 
 def report_influenza(records, args):
@@ -208,6 +209,14 @@ KS_JOBS = {name: [Posterior(name, runs, seed) for seed in range(10)] for name, (
 ROWS = {
     **{f"c2st-{name}": (jobs, partial(report_c2st, name)) for name, jobs in SBIBM_JOBS.items()},
     **{f"ks-{name}": (jobs, partial(report_ks, name)) for name, jobs in KS_JOBS.items()},
+    # The median of ten seeds is itself uncertain by about a fifth.
+    **{
+        f"more-seeds-{name}": (
+            [Posterior(name, runs, seed) for seed in range(60)],
+            partial(report_ks, name),
+        )
+        for name, (runs, _) in KS.items()
+    },
     "influenza": ([Posterior("influenza", 1000, seed) for seed in range(3)], report_influenza),
     "evidence-gaussian_mean": (KS_JOBS["gaussian_mean"], partial(report_evidence, "gaussian_mean", 0.2)),
     "evidence-gaussian_linear": (

@@ -212,7 +212,7 @@ def rows(seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--seed-offset", type=int, default=2000)
+    parser.add_argument("--seed-offset", type=int, default=4000)
     parser.add_argument("--seeds", type=int, default=3)
     own, sys.argv[1:] = parser.parse_known_args()
     inferences.main("trust", __doc__, rows(range(own.seed_offset, own.seed_offset + own.seeds)))
