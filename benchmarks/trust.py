@@ -1,9 +1,9 @@
 """Do the checks mark the wrong posteriors and pass the right ones? Does the stopping rule stop in time?
 
     python -m benchmarks.trust                     # the judged seeds
-    python -m benchmarks.trust --seed-offset 0     # the seeds on which the checks' limits were set
+    python -m benchmarks.trust --seed-offset 0     # seeds below 5,000 were used to set the checks' limits
 
-`--seeds N` sets the seeds for each problem and budget (3). Each record holds every measure of the checks
+`--seeds N` sets the seeds for each problem and budget (6). Each record holds every measure of the checks
 beside the KS distance, so that limits can be examined offline. A DiscrepancyGP is scored against the
 exact posterior at its own threshold. `--stage infer` only infers.
 """
@@ -212,7 +212,7 @@ def rows(seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--seed-offset", type=int, default=4000)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seed-offset", type=int, default=5000)
+    parser.add_argument("--seeds", type=int, default=6)
     own, sys.argv[1:] = parser.parse_known_args()
     inferences.main("trust", __doc__, rows(range(own.seed_offset, own.seed_offset + own.seeds)))

@@ -11,7 +11,7 @@ from jaxbolfi.runs import Simulations
 if TYPE_CHECKING:
     from jaxbolfi.engine import Engine, State
 
-DEFAULT_TOLERANCE = 0.05
+DEFAULT_TOLERANCE = 0.045
 _DRAWS = 2000
 
 

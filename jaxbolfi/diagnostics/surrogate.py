@@ -10,7 +10,7 @@ from jaxbolfi.diagnostics.distances import ks_between, ks_of_reweighting
 from jaxbolfi.diagnostics.neighbourhood import Neighbourhood
 from jaxbolfi.findings import Diagnostics, Finding
 
-MOST_UNCERTAINTY = 0.13
+MOST_UNCERTAINTY = 0.135
 MOST_DRIFT = 0.3
 MOST_BIAS = 4.5
 SPREAD_RANGE = (0.5, 1.8)
