@@ -80,11 +80,12 @@ def feature(workload, bench, **settings):
 def against_elfi(name, runs, bench):
     settings = {"name": name, "runs": runs, "draws": 2000}
     ours = bench.show("ours", bench.ours("infer", classic=True, data=bench.args.data, repeats=3, **settings))
-    if elfi := bench.peer("elfi", "bolfi", **settings):
+    # If ELFI has to be stopped, both ratios are lower bounds.
+    if elfi := bench.peer("elfi", "bolfi", timeout=570, **settings):
         bench.show("ELFI", elfi)
         bench.ratio("times faster, whole process", elfi["process"], ours["process"], at_least=20)
         # ELFI compiles nothing, so its first call, without the imports, stands for a second.
-        bench.ratio("times faster, second call", elfi["first"], ours["second"], at_least=100)
+        bench.ratio("times faster, second call", elfi.get("first", elfi["process"]), ours["second"], at_least=100)
 
 
 def against_sbi(name, runs, bench):

@@ -1,5 +1,7 @@
 """Bayesian inference for expensive simulators that have no likelihood."""
 
+import numpyro as _numpyro  # noqa: F401  (the whole import is about 0.1 s quicker when this precedes SciPy)
+
 from jaxbolfi.diagnostics.calibration import calibrate
 from jaxbolfi.findings import UnreliableResultWarning
 from jaxbolfi.inference import infer
