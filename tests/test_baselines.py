@@ -191,8 +191,9 @@ def test_a_host_simulator_never_runs_past_the_budget(method, mean):
         result = method(like(mean, simulator=jb.HostSimulator(simulator), averaged=2), budget=6001, seed=0, **options)
     assert len(calls) == result.diagnostics.measures["runs"] <= 6001
     assert -2 <= min(calls) <= max(calls) <= 4
-    # At this budget the draws are resampled from about half as many effective ones.
-    assert stats.kstest(result.samples["mu"], EXACT.cdf).statistic < np.sqrt(2) * ks_limit(result)
+    # At this budget the synthetic likelihood resamples its draws from about half as many effective ones.
+    slack = np.sqrt(2) if method is synthetic_likelihood else 1
+    assert stats.kstest(result.samples["mu"], EXACT.cdf).statistic < slack * ks_limit(result)
 
 
 def test_stops_early_when_every_run_fails(mean):

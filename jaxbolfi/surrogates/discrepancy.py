@@ -16,7 +16,7 @@ from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
 from jaxbolfi.surrogates.fit import Fit, Training
-from jaxbolfi.surrogates.tail import fit_tail
+from jaxbolfi.surrogates.tail import Tail, fit_tail
 from jaxbolfi.surrogates.transforms import choose_transforms, power_transform
 
 TRANSFORMS = ("none", "sqrt", "log")
@@ -123,12 +123,13 @@ class DiscrepancyFit(Fit):
             )
         else:
             self.threshold, self.observed = float(threshold), self.transform.forward(np.array([float(threshold)]))
-        values, sds = self._discrepancies, self.regression.left_out_sds[:, 0]
-        z, below = (
-            (self.observed - self.targets[:, 0]) / sds + self.residuals[:, 0],
-            values <= with_ties(self.threshold),
-        )
-        self._tail = fit_tail(self.x, values, below, z, sds) if self._recalibrate else None
+        self._tail = self._fit_tail() if self._recalibrate else None
+
+    def _fit_tail(self) -> Tail:
+        sds = self.regression.left_out_sds[:, 0]
+        left_out_z = (self.observed - self.targets[:, 0]) / sds + self.residuals[:, 0]
+        below = self._discrepancies <= with_ties(self.threshold)
+        return fit_tail(self.x, self._discrepancies, below, left_out_z, sds)
 
     def with_threshold(self, threshold: float) -> "DiscrepancyFit":
         other = copy.copy(self)

@@ -36,10 +36,8 @@ class _Terms(NamedTuple):
         remoteness = 1 + (whitened**2).mean(1) / 4
         slopes, spread = (xp.clip(z + 1, -3, 3), xp.clip(z + 1.5, -4, 0)), xp.clip(xp.log(sd / self.typical_sd), -2, 2)
         general = xp.stack([xp.ones_like(z), *slopes, spread, xp.minimum(xp.log(remoteness), 4)], 1)
-        local, (i, j) = (
-            whitened / xp.sqrt(remoteness)[:, None],
-            np.triu_indices(x.shape[1] * (x.shape[1] <= _MOST_CURVED)),
-        )
+        local = whitened / xp.sqrt(remoteness)[:, None]
+        i, j = np.triu_indices(x.shape[1] if x.shape[1] <= _MOST_CURVED else 0)
         return xp.concatenate([general, local, local[:, i] * local[:, j]], 1)
 
 
