@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import equinox
 import jax
 import jax.numpy as jnp
 from tinygp import kernels
@@ -27,10 +28,22 @@ _FAMILIES: dict[str, Callable[..., kernels.Kernel]] = {
 }
 
 
+class _Named(kernels.Kernel):
+    """A built-in family. Its unit scale is a constant of the program, which then has no division by it."""
+
+    name: str = equinox.field(static=True)
+
+    def evaluate(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
+        return _FAMILIES[self.name](scale=1.0, distance=EuclideanDistance()).evaluate(X1, X2)
+
+    def evaluate_diag(self, X: jax.Array) -> jax.Array:
+        return jnp.ones((), X.dtype)
+
+
 def unit_kernel(kernel: str | kernels.Kernel) -> kernels.Kernel:
     """The named kernel, or the user's own as it is."""
     if isinstance(kernel, kernels.Kernel):
         return kernel
     if not isinstance(kernel, str) or kernel not in _FAMILIES:
         raise ValueError(f"kernel must be one of {list(_FAMILIES)} or a tinygp kernel; got {kernel!r}.")
-    return _FAMILIES[kernel](scale=1.0, distance=EuclideanDistance())
+    return _Named(kernel)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
-from tinygp import kernels, transforms
+from tinygp import kernels
 
 from jaxbolfi.compiling import kernel as compiled
 from jaxbolfi.gp.optimise import minimise
@@ -36,29 +37,41 @@ class Data(NamedTuple):
     """None for an exact GP."""
 
 
-class Hyperparameters(NamedTuple):
-    scales: jax.Array
+class Covariance(NamedTuple):
+    """a² k(x / l, x' / l). The points are scaled once, outside the `vmap` over pairs."""
+
+    unit: kernels.Kernel
+    inverse_scales: jax.Array
+    variance: jax.Array
+
+    def __call__(self, *points: jax.Array) -> jax.Array:
+        """The matrix between two sets of points, or the diagonal for one."""
+        return self.variance * self.unit(*(x * self.inverse_scales for x in points))
+
+
+class _Terms(NamedTuple):
+    kernel: Covariance
     trend_sds: jax.Array
-    amplitude: jax.Array
-    noise_sd: jax.Array
+    noise: jax.Array
 
-    @classmethod
-    def from_logs(cls, logs: jax.Array, dim: int) -> "Hyperparameters":
-        """From the flat vector of their logarithms, in the order of the fields.
 
-        The slopes' sds are each one's own and then a shared one, so that many small slopes can be kept together.
-        The last term of the trend is the constant. Its sd is fixed, since centred data would shrink it to nothing.
-        """
-        values = jnp.exp(logs)
-        return cls(
-            values[:dim], jnp.append(jnp.hypot(values[dim:-3], values[-3]), _CONSTANT_SD), values[-2], values[-1]
-        )
+def _terms(logs: jax.Array, unit: kernels.Kernel, data: Data) -> _Terms:
+    """`logs` are those of the length scales, each slope's own sd, a shared one, the amplitude and the noise's sd.
+
+    The shared sd lets many small slopes be kept together. The last term of the trend is the constant. Its sd is
+    fixed, since centred data would shrink it to nothing.
+    """
+    dim = data.x.shape[1]
+    powers = np.where(np.arange(len(logs)) < dim, -1.0, 2.0)
+    inverse_scales, own, shared, variance, noise = jnp.split(jnp.exp(powers * logs), [dim, *len(logs) + np.r_[-3:0]])
+    trend_sds = jnp.append(jnp.sqrt(own + shared), _CONSTANT_SD)
+    return _Terms(Covariance(unit, inverse_scales, variance), trend_sds, noise * data.noise_shape + _NOISE_FLOOR)
 
 
 class Predictor(NamedTuple):
     """With u = [a² k(x, centres), t(x)], the mean is u·weights and the covariance is a² k(x, x') + u·spread·u'."""
 
-    kernel: kernels.Kernel
+    kernel: Covariance
     centres: jax.Array
     weights: jax.Array
     spread: jax.Array
@@ -89,19 +102,21 @@ class Fitted(NamedTuple):
     """Of the residuals, noise included."""
 
 
-def _scaled(unit: kernels.Kernel, hyper: Hyperparameters) -> kernels.Kernel:
-    return hyper.amplitude**2 * transforms.Linear(1 / hyper.scales, unit)
+def _plus_diagonal(matrix: jax.Array, diagonal: Any) -> jax.Array:
+    """Unlike `jnp.diag`, this fuses with what is around it."""
+    rows, columns = (jax.lax.broadcasted_iota(int, matrix.shape, axis) for axis in (0, 1))
+    return matrix + jnp.where(rows == columns, diagonal, 0)
 
 
-def _noise(hyper: Hyperparameters, data: Data) -> jax.Array:
-    return hyper.noise_sd**2 * data.noise_shape + _NOISE_FLOOR
+def _diagonal(matrix: jax.Array) -> jax.Array:
+    return matrix.ravel()[:: len(matrix) + 1]
 
 
 def _inverse_root(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """L⁻ᵀ for the Cholesky factor L of a symmetric matrix, and the log determinant of the matrix."""
     # LAPACK holds matrices by columns, so transposing on the way in and out spares two copies.
     factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True).T, 2 * jnp.log(jnp.diag(factor)).sum()
+    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True).T, 2 * jnp.log(_diagonal(factor)).sum()
 
 
 @jax.custom_vjp
@@ -139,41 +154,36 @@ _solve.defvjp(lambda matrix, vector, sign: (_solve(matrix, vector, sign),) * 2, 
 
 
 def _exact(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
-    hyper = Hyperparameters.from_logs(logs, data.x.shape[1])
-    kernel, noise, present = _scaled(unit, hyper), _noise(hyper, data), data.present
-    loadings = data.trend * hyper.trend_sds**2
+    (kernel, trend_sds, noise), present = _terms(logs, unit, data), data.present
+    loadings = data.trend * trend_sds**2
     signal = (kernel(data.x, data.x) + loadings @ data.trend.T) * jnp.outer(present, present)
     y = data.y * present
-    cost, solved, inverse = _solve(signal + jnp.diag(jnp.where(present, noise, 1)), y, 1)
+    cost, solved, inverse = _solve(_plus_diagonal(signal, jnp.where(present, noise, 1)), y, 1)
     log_marginal = -0.5 * (cost + present.sum() * jnp.log(2 * jnp.pi))
 
-    precision = jnp.diag(inverse)
+    precision = _diagonal(inverse)
     inverse *= jnp.outer(present, present)
     cross = inverse @ loadings
-    spread = jnp.block([[-inverse, -cross], [-cross.T, jnp.diag(hyper.trend_sds**2) - loadings.T @ cross]])
+    spread = jnp.block([[-inverse, -cross], [-cross.T, _plus_diagonal(-loadings.T @ cross, trend_sds**2)]])
     predictor = Predictor(kernel, data.x, jnp.concatenate([solved, solved @ loadings]), spread)
     return Fitted(logs, predictor, log_marginal, noise, solved / precision, 1 / precision)
 
 
 def _inducing(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
     assert data.inducing is not None
-    hyper = Hyperparameters.from_logs(logs, data.x.shape[1])
-    kernel, noise, count = _scaled(unit, hyper), _noise(hyper, data), len(data.inducing)
-    among = kernel(data.inducing, data.inducing)
-    whiten = _whitener(among + _JITTER * hyper.amplitude**2 * jnp.eye(count))
+    (kernel, trend_sds, noise), count = _terms(logs, unit, data), len(data.inducing)
+    whiten = _whitener(_plus_diagonal(kernel(data.inducing, data.inducing), _JITTER * kernel.variance))
     smooth = kernel(data.x, data.inducing) @ whiten
     unexplained = kernel(data.x) - (smooth**2).sum(1)
-    features = jnp.concatenate([smooth, data.trend * hyper.trend_sds], 1)
+    features = jnp.concatenate([smooth, data.trend * trend_sds], 1)
     precision = data.present / noise
     projected = (precision * data.y) @ features
-    cost, solved, inverse = _solve(jnp.eye(features.shape[1]) + _gram(features, precision), projected, -1)
+    cost, solved, inverse = _solve(_plus_diagonal(_gram(features, precision), 1), projected, -1)
     bound = -0.5 * (cost + precision @ (data.y**2 + unexplained) + data.present @ jnp.log(2 * jnp.pi * noise))
 
-    to_features = jax.scipy.linalg.block_diag(whiten.T, jnp.diag(hyper.trend_sds))
-    nystrom = jnp.diag((jnp.arange(len(solved)) < count).astype(float))
-    predictor = Predictor(
-        kernel, data.inducing, solved @ to_features, to_features.T @ (inverse - nystrom) @ to_features
-    )
+    to_features = jax.scipy.linalg.block_diag(whiten.T, jnp.diag(trend_sds))
+    less_nystrom = _plus_diagonal(inverse, np.where(np.arange(len(solved)) < count, -1.0, 0.0))
+    predictor = Predictor(kernel, data.inducing, solved @ to_features, to_features.T @ less_nystrom @ to_features)
     kept = jnp.maximum(1 - precision * ((features @ inverse) * features).sum(1), 1e-9)
     return Fitted(logs, predictor, bound, noise, (data.y - features @ solved) / kept, noise / kept)
 
@@ -200,8 +210,8 @@ def condition(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
 
 def _penalty(logs: jax.Array, dim: int) -> jax.Array:
     """A weak prior for standardised data: length scales near 2, and no term that the data do not ask for."""
-    sds = logs[dim:-1]
-    return ((logs[:dim] - 0.7) ** 2).sum() / (2 * 1.5**2) + 0.25 * jax.nn.softplus(2 * (sds - logs[-1] + 6)).sum()
+    scales, sds, noise_sd = jnp.split(logs, [dim, len(logs) - 1])
+    return ((scales - 0.7) ** 2).sum() / (2 * 1.5**2) + 0.25 * jnp.log(1 + jnp.exp(2 * (sds - noise_sd + 6))).sum()
 
 
 @compiled
