@@ -1,20 +1,23 @@
 """Bayesian inference for expensive simulators that have no likelihood."""
 
-import numpyro as _numpyro  # noqa: F401  (the whole import is about 0.1 s quicker when this precedes SciPy)
+from jaxbolfi.importing import collector_paused as _collector_paused
 
-from jaxbolfi.diagnostics.calibration import calibrate
-from jaxbolfi.findings import UnreliableResultWarning
-from jaxbolfi.inference import infer
-from jaxbolfi.mixture_fit.fit import fit_mixture
-from jaxbolfi.mixture_fit.result import MixtureResult
-from jaxbolfi.problem import Problem
-from jaxbolfi.result import Result, load
-from jaxbolfi.simulators.command import CommandSimulator
-from jaxbolfi.simulators.dispatch import Trial
-from jaxbolfi.simulators.host import HostSimulator
-from jaxbolfi.store import StoreError, read_store
-from jaxbolfi.study import SimulationError, Study
-from jaxbolfi.surrogates import DiscrepancyGP, SummaryGP
+with _collector_paused():
+    import numpyro as _numpyro  # noqa: F401  (the whole import is about 0.1 s quicker when this precedes SciPy)
+
+    from jaxbolfi.diagnostics.calibration import calibrate
+    from jaxbolfi.findings import UnreliableResultWarning
+    from jaxbolfi.inference import infer
+    from jaxbolfi.mixture_fit.fit import fit_mixture
+    from jaxbolfi.mixture_fit.result import MixtureResult
+    from jaxbolfi.problem import Problem
+    from jaxbolfi.result import Result, load
+    from jaxbolfi.simulators.command import CommandSimulator
+    from jaxbolfi.simulators.dispatch import Trial
+    from jaxbolfi.simulators.host import HostSimulator
+    from jaxbolfi.store import StoreError, read_store
+    from jaxbolfi.study import SimulationError, Study
+    from jaxbolfi.surrogates import DiscrepancyGP, SummaryGP
 
 __all__ = [
     "CommandSimulator",

@@ -6,16 +6,15 @@ The trend t is given by the caller. Equations: Rasmussen & Williams (2006), chap
 inducing points is that of Titsias (2009).
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from tinygp import kernels
 
 from jaxbolfi.compiling import kernel as compiled
+from jaxbolfi.gp.algebra import Basis, diagonal, plus_diagonal, regress, solve
 from jaxbolfi.gp.optimise import minimise
 
 _JITTER = 1e-7
@@ -51,7 +50,7 @@ class Covariance(NamedTuple):
 
 class _Terms(NamedTuple):
     kernel: Covariance
-    trend_sds: jax.Array
+    trend_variances: jax.Array
     noise: jax.Array
 
 
@@ -64,8 +63,8 @@ def _terms(logs: jax.Array, unit: kernels.Kernel, data: Data) -> _Terms:
     dim = data.x.shape[1]
     powers = np.where(np.arange(len(logs)) < dim, -1.0, 2.0)
     inverse_scales, own, shared, variance, noise = jnp.split(jnp.exp(powers * logs), [dim, *len(logs) + np.r_[-3:0]])
-    trend_sds = jnp.append(jnp.sqrt(own + shared), _CONSTANT_SD)
-    return _Terms(Covariance(unit, inverse_scales, variance), trend_sds, noise * data.noise_shape + _NOISE_FLOOR)
+    trend_variances = jnp.append(own + shared, _CONSTANT_SD**2)
+    return _Terms(Covariance(unit, inverse_scales, variance), trend_variances, noise * data.noise_shape + _NOISE_FLOOR)
 
 
 class Predictor(NamedTuple):
@@ -102,105 +101,35 @@ class Fitted(NamedTuple):
     """Of the residuals, noise included."""
 
 
-def _plus_diagonal(matrix: jax.Array, diagonal: Any) -> jax.Array:
-    """Unlike `jnp.diag`, this fuses with what is around it."""
-    rows, columns = (jax.lax.broadcasted_iota(int, matrix.shape, axis) for axis in (0, 1))
-    return matrix + jnp.where(rows == columns, diagonal, 0)
-
-
-def _diagonal(matrix: jax.Array) -> jax.Array:
-    return matrix.ravel()[:: len(matrix) + 1]
-
-
-def _inverse_root(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """L⁻ᵀ for the Cholesky factor L of a symmetric matrix, and the log determinant of the matrix."""
-    # LAPACK holds matrices by columns, so transposing on the way in and out spares two copies.
-    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True).T, 2 * jnp.log(_diagonal(factor)).sum()
-
-
-@jax.custom_vjp
-def _whitener(matrix: jax.Array) -> jax.Array:
-    """W with WᵀMW = I. The gradient holds for functions that no rotation of W changes: dW = -W Wᵀ dM W / 2."""
-    return _inverse_root(matrix)[0]
-
-
-_whitener.defvjp(lambda matrix: (_whitener(matrix),) * 2, lambda w, cotangent: (-0.5 * w @ (w.T @ cotangent) @ w.T,))
-
-
-class _Solved(NamedTuple):
-    cost: jax.Array
-    vector: jax.Array
-    inverse: jax.Array
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _solve(matrix: jax.Array, vector: jax.Array, sign: int) -> _Solved:
-    """log det M + sign · v·M⁻¹·v, with M⁻¹·v and M⁻¹. Only the first has a gradient.
-
-    Its closed form spares differentiating through the factorisation, which is slower to run and to compile.
-    """
-    root, log_det = _inverse_root(matrix)
-    half = vector @ root
-    return _Solved(log_det + sign * half @ half, root @ half, root @ root.T)
-
-
-def _solve_backward(sign: int, saved: _Solved, cotangent: _Solved) -> tuple[jax.Array, jax.Array]:
-    weight = sign * cotangent.cost
-    return cotangent.cost * saved.inverse - weight * jnp.outer(saved.vector, saved.vector), 2 * weight * saved.vector
-
-
-_solve.defvjp(lambda matrix, vector, sign: (_solve(matrix, vector, sign),) * 2, _solve_backward)
-
-
 def _exact(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
-    (kernel, trend_sds, noise), present = _terms(logs, unit, data), data.present
-    loadings = data.trend * trend_sds**2
+    (kernel, trend_variances, noise), present = _terms(logs, unit, data), data.present
+    loadings = data.trend * trend_variances
     signal = (kernel(data.x, data.x) + loadings @ data.trend.T) * jnp.outer(present, present)
     y = data.y * present
-    cost, solved, inverse = _solve(_plus_diagonal(signal, jnp.where(present, noise, 1)), y, 1)
+    cost, solved, inverse = solve(plus_diagonal(signal, jnp.where(present, noise, 1)), y)
     log_marginal = -0.5 * (cost + present.sum() * jnp.log(2 * jnp.pi))
 
-    precision = _diagonal(inverse)
+    precision = diagonal(inverse)
     inverse *= jnp.outer(present, present)
     cross = inverse @ loadings
-    spread = jnp.block([[-inverse, -cross], [-cross.T, _plus_diagonal(-loadings.T @ cross, trend_sds**2)]])
+    spread = jnp.block([[-inverse, -cross], [-cross.T, plus_diagonal(-loadings.T @ cross, trend_variances)]])
     predictor = Predictor(kernel, data.x, jnp.concatenate([solved, solved @ loadings]), spread)
     return Fitted(logs, predictor, log_marginal, noise, solved / precision, 1 / precision)
 
 
 def _inducing(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:
-    assert data.inducing is not None
-    (kernel, trend_sds, noise), count = _terms(logs, unit, data), len(data.inducing)
-    whiten = _whitener(_plus_diagonal(kernel(data.inducing, data.inducing), _JITTER * kernel.variance))
-    smooth = kernel(data.x, data.inducing) @ whiten
-    unexplained = kernel(data.x) - (smooth**2).sum(1)
-    features = jnp.concatenate([smooth, data.trend * trend_sds], 1)
-    precision = data.present / noise
-    projected = (precision * data.y) @ features
-    cost, solved, inverse = _solve(_plus_diagonal(_gram(features, precision), 1), projected, -1)
-    bound = -0.5 * (cost + precision @ (data.y**2 + unexplained) + data.present @ jnp.log(2 * jnp.pi * noise))
+    (kernel, trend_variances, noise), count = _terms(logs, unit, data), len(data.inducing)
+    among = jnp.pad(kernel(data.inducing, data.inducing), (0, len(trend_variances)))
+    ridge = jnp.append(jnp.full(count, _JITTER * kernel.variance), 1 / trend_variances)
+    functions = jnp.concatenate([kernel(data.x, data.inducing), data.trend], 1)
+    precision, smooth = data.present / noise, (np.arange(len(ridge)) < count).astype(float)
+    fit = regress(Basis(functions, plus_diagonal(among, ridge), precision, data.y, smooth))
+    bound = -0.5 * (fit.cost + precision @ (data.y**2 + kernel(data.x)) + data.present @ jnp.log(2 * jnp.pi * noise))
 
-    to_features = jax.scipy.linalg.block_diag(whiten.T, jnp.diag(trend_sds))
-    less_nystrom = _plus_diagonal(inverse, np.where(np.arange(len(solved)) < count, -1.0, 0.0))
-    predictor = Predictor(kernel, data.inducing, solved @ to_features, to_features.T @ less_nystrom @ to_features)
-    kept = jnp.maximum(1 - precision * ((features @ inverse) * features).sum(1), 1e-9)
-    return Fitted(logs, predictor, bound, noise, (data.y - features @ solved) / kept, noise / kept)
-
-
-@jax.custom_vjp
-def _gram(features: jax.Array, weights: jax.Array) -> jax.Array:
-    """Fᵀ diag(w) F. Its symmetry halves the cost of the gradient."""
-    return (features.T * weights) @ features
-
-
-def _gram_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    features, weights = saved
-    product = features @ (cotangent + cotangent.T)
-    return product * weights[:, None], 0.5 * (product * features).sum(1)
-
-
-_gram.defvjp(lambda features, weights: (_gram(features, weights), (features, weights)), _gram_backward)
+    spread = fit.whiten @ plus_diagonal(fit.inverse, -smooth) @ fit.whiten.T
+    predictor = Predictor(kernel, data.inducing, fit.whiten @ fit.coefficients, spread)
+    kept = jnp.maximum(1 - precision * ((fit.features @ fit.inverse) * fit.features).sum(1), 1e-9)
+    return Fitted(logs, predictor, bound, noise, fit.residuals / kept, noise / kept)
 
 
 def condition(logs: jax.Array, unit: kernels.Kernel, data: Data) -> Fitted:

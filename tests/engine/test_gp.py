@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -75,6 +76,38 @@ def test_the_closed_form_gradient_matches_finite_differences(inducing):
         values = [[float(function(LOGS + h * step, data(inducing))[0]) for h in (1e-5, -1e-5)] for step in np.eye(7)]
         gradient = np.asarray(function(LOGS, data(inducing))[1])
     np.testing.assert_allclose(gradient, np.subtract(*np.transpose(values)) / 2e-5, atol=1e-5)
+
+
+def dense_bound(logs, inducing):
+    """Titsias's bound from its definition: log N(y | 0, Q + trend + noise) - tr(K - Q) / 2 noise."""
+    scales, own, (shared, amplitude, noise_sd) = np.split(jnp.exp(logs), [2, 4])
+
+    def kernel(a, b):
+        return amplitude**2 * jnp.exp(-0.5 * (((a[:, None] - b) / scales) ** 2).sum(-1))
+
+    among = kernel(inducing, inducing) + 1e-7 * amplitude**2 * np.eye(len(inducing))
+    low_rank = kernel(X, inducing) @ jnp.linalg.solve(among, kernel(inducing, X))
+    noise = noise_sd**2 * SHAPE + 1e-8
+    covariance = low_rank + (X * (own**2 + shared**2)) @ X.T + 9 + jnp.diag(noise)
+    density = jax.scipy.stats.multivariate_normal.logpdf(Y, np.zeros(RUNS), covariance)
+    return density - 0.5 * ((amplitude**2 - jnp.diag(low_rank)) / noise).sum()
+
+
+@jax.jit
+def both_bounds(logs, inducing):
+    def ours(logs):
+        return condition(logs, unit_kernel("squared_exponential"), data(inducing)).log_marginal_likelihood
+
+    return jax.value_and_grad(ours)(logs), jax.value_and_grad(dense_bound)(logs, inducing)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.lists(st.floats(-5, 3), min_size=7, max_size=7), st.lists(st.integers(0, RUNS - 1), min_size=12, max_size=12))
+def test_the_inducing_bound_and_its_gradient_match_the_definition_even_with_repeated_points(logs, rows):
+    with numerics():
+        ours, expected = jax.device_get(both_bounds(np.array(logs), X[rows]))
+    assert ours[0] == pytest.approx(expected[0], rel=1e-5)
+    np.testing.assert_allclose(ours[1], expected[1], atol=1e-5 * np.abs(expected[1]).max())
 
 
 def test_plain_maximum_likelihood_reaches_scikit_learns_optimum_despite_a_nan_restart():
