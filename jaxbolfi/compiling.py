@@ -7,12 +7,15 @@ import jax
 
 # In JAX 0.10 the older emitters compile a third faster, and their code is as quick. Later releases lack them.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# Each of these splits work into more pieces, and every piece takes about 5 ms to compile.
+_SPLITTING_PASSES = "tree_reduction_rewriter,while-loop-invariant-code-motion"
 
 
 def kernel(function: Callable[..., Any], effort: int | None = None) -> Any:
     """`jax.jit` for a function that the host calls.
 
-    A low `effort`, 0 or 1, suits one that does so little that optimising its machine code outlasts running it.
+    A low `effort`, 0 or 1, suits one that does little, or does most of it in library calls. Its sums may be
+    taken in order, not pairwise, so it must have no long sum in float32.
     """
-    level = {} if effort is None else {"xla_backend_optimization_level": effort}
-    return jax.jit(function, compiler_options=_OPTIONS | level or None)
+    lean = {"xla_backend_optimization_level": effort, "xla_disable_hlo_passes": _SPLITTING_PASSES}
+    return jax.jit(function, compiler_options=_OPTIONS | ({} if effort is None else lean) or None)

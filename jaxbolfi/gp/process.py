@@ -6,6 +6,7 @@ The trend t is given by the caller. Equations: Rasmussen & Williams (2006), chap
 inducing points is that of Titsias (2009).
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -143,7 +144,7 @@ def _penalty(logs: jax.Array, dim: int) -> jax.Array:
     return ((scales - 0.7) ** 2).sum() / (2 * 1.5**2) + 0.25 * jnp.log(1 + jnp.exp(2 * (sds - noise_sd + 6))).sum()
 
 
-@compiled
+@partial(compiled, effort=1)
 def maximise_likelihood(
     starts: jax.Array,
     unit: kernels.Kernel,

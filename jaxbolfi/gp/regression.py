@@ -81,7 +81,7 @@ class _Model(NamedTuple):
         return self.unit[output] ** 2 * predictor.covariance(*self.frame.inputs(x, jnp))
 
 
-_moments, _covariance = compiled(_Model.moments), compiled(_Model.covariance, effort=0)
+_moments, _covariance = compiled(_Model.moments, effort=1), compiled(_Model.covariance, effort=0)
 
 
 @dataclass(frozen=True)
