@@ -1,7 +1,6 @@
 """The inference as two pure functions of the runs so far: where to simulate next, and the posterior."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,9 +16,8 @@ from jaxbolfi.sampling.cover import Cover
 from jaxbolfi.surrogates.discrepancy import DiscrepancyFit, DiscrepancyGP
 from jaxbolfi.surrogates.failures import FailureModel, fit_failures
 from jaxbolfi.surrogates.fit import Training
-from jaxbolfi.surrogates.preparing import clip_outliers, one_model_serves
 from jaxbolfi.surrogates.region import Region, with_overlooked_runs
-from jaxbolfi.surrogates.summaries import SummaryFit, SummaryGP
+from jaxbolfi.surrogates.summaries import SummaryGP, fit_summaries
 
 MIN_BUDGET = 10
 MAX_RUNS = 100_000
@@ -175,9 +173,7 @@ class Engine:
         fresh = bool(state) and len(training.x) < 2.5 * state["runs"] or len(training.x) <= 2 * self.design_size
         for _ in range(1 if fresh and not final else _MOST_REFINEMENTS):
             used = np.ones(len(training.x), bool) if region is None else region.contains(training.x)
-            tamed = replace(training, outputs=clip_outliers(training.outputs, used, self.observed))
-            fitted = used | (final and one_model_serves(training.x, tamed.outputs, used))
-            target = Target(self.prior, SummaryFit(self.surrogate, tamed, fitted), failures, region)
+            target = Target(self.prior, fit_summaries(self.surrogate, training, used), failures, region)
             cover = target.focus(rng)
             hemmed_in = final and region is not None and region.share_outside(cover) > _MOST_OUTSIDE
             region = self._region(cover, training)

@@ -44,7 +44,9 @@ class Pilot:
         self.x = x
         count, dim = inputs.shape
         self._line = np.linalg.qr(np.column_stack([np.ones(count), inputs]))[0]
-        distances = squared_distances(inputs, spread_subset(inputs, min(count // 2, 24 + 10 * dim, 96)))
+        # With as many functions as runs, every left-out residual would be 0 / 0.
+        centres = max(1, min(count // 2, count - dim - 4, 24 + 10 * dim, 96))
+        distances = squared_distances(inputs, spread_subset(inputs, centres))
         self._bases = []
         for width in (0.6, 1.8):
             radial = np.exp(-distances / (2 * dim * width**2))

@@ -1,7 +1,7 @@
 """What every fitted surrogate offers to the sampler, the diagnostics and the plots."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class Training:
     """What a surrogate learns from: the successful runs, in the order they were proposed."""
 
     usable: Bools
-    """Which of the successful runs are here: those that the prior's coordinates can express."""
+    """Which of the successful runs are here: at most those that the prior's coordinates can express."""
     x: Floats
     outputs: Floats
     """Summaries, or one column of discrepancies."""
@@ -28,6 +28,11 @@ class Training:
     seed: int
     final: bool
     """False while the fit only has to guide the next runs."""
+
+    def only(self, rows: Bools) -> "Training":
+        usable = self.usable.copy()
+        usable[self.usable] = rows
+        return replace(self, usable=usable, x=self.x[rows], outputs=self.outputs[rows])
 
 
 class Prediction(NamedTuple):

@@ -1,6 +1,6 @@
 """GPs on the summaries: a likelihood with no threshold, fitted to the runs near the posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -14,10 +14,12 @@ from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.regression import Frame, Moments, Regression, Settings, default_starts
 from jaxbolfi.surrogates.cells import find_cells
+from jaxbolfi.surrogates.chance import Chance, fit_chance
 from jaxbolfi.surrogates.fit import Fit, Training
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import Outputs, decorrelate, independent_columns
+from jaxbolfi.surrogates.preparing import Outputs, clip_outliers, decorrelate, independent_columns, one_model_serves
 from jaxbolfi.surrogates.reduction import has_plain_noise, reduce
+from jaxbolfi.surrogates.regimes import observed_regime
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
 MOST_OUTPUTS = 32
@@ -45,7 +47,9 @@ class SummaryFit(Fit):
     For a coarse summary, such as a small count, the normal density gives way to the probability of its cell.
     """
 
-    def __init__(self, options: SummaryGP, training: Training, used: Bools) -> None:
+    def __init__(self, options: SummaryGP, training: Training, used: Bools, chance: Chance | None = None) -> None:
+        """If `training` has only the runs with the observation's kind of outcome, `chance` is that kind's."""
+        self._chance = chance
         self.x, self.used, self._all_labels = training.x[used], training.usable.copy(), training.labels
         self.used[training.usable] = used
         (count, dim), frame = self.x.shape, Frame.around(self.x)
@@ -130,12 +134,17 @@ class SummaryFit(Fit):
         return residuals, volumes
 
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:
+        log_chance = xp.zeros(len(x)) if self._chance is None else self._chance.log_prob(x, xp)
         if not self._informative:
-            return xp.zeros(len(x))
+            return log_chance
         residuals, volumes = self.observed_residuals(moments, xp)
         trend = xp.clip(self.regression.frame.inputs(x, xp)[1], *self._trend_range)
         density = self.law.log_prob(residuals, trend, xp) + volumes.sum(1) + self._log_factor
-        return self._height + self.power * (density - self._height)
+        return self._height + self.power * (density + log_chance - self._height)
+
+    def plausible_log_likelihoods(self, x: Floats, rng: np.random.Generator, count: int) -> Floats:
+        rows = super().plausible_log_likelihoods(x, rng, count)
+        return rows if self._chance is None else rows + self._chance.plausible_changes(x, rng, count)
 
     def log_evidence_variance(self, draws: Any) -> float:
         """What the errors of the GP means and of the noise variances add, to first order, at posterior `draws`."""
@@ -143,7 +152,10 @@ class SummaryFit(Fit):
         squares = self.observed_residuals(moments)[0] ** 2
         from_means = (squares * model / (model + noise)).mean(0)
         from_noise = ((squares - 1) ** 2).mean(0) * self.regression.noise_freedom / (2 * len(self.x))
-        return float(from_means.sum() + from_noise.sum()) + self._factor_variance
+        variance = float(from_means.sum() + from_noise.sum()) + self._factor_variance
+        if self._chance is not None:
+            variance += self._chance.plausible_changes(draws, np.random.default_rng(0), 64).mean(1).var()
+        return variance
 
     @cached_property
     def unmatched(self) -> dict[str, float]:
@@ -153,3 +165,12 @@ class SummaryFit(Fit):
             likeliest = np.argsort(-self.log_likelihood(self.x))[: max(3, len(self.x) // 10)]
             scores[self._kept] = np.median(np.abs(self._pilot_misses[likeliest]), axis=0)
         return dict(zip(self._all_labels, scores.tolist(), strict=True))
+
+
+def fit_summaries(options: SummaryGP, training: Training, near: Bools) -> SummaryFit:
+    """A fit to the `near` runs that have the observation's kind of outcome; the last may add the far ones."""
+    training, chance = replace(training, outputs=clip_outliers(training.outputs, near, training.observed)), None
+    if not (same := observed_regime(training.x, training.outputs, training.observed, near, training.final)).all():
+        training, near, chance = training.only(same), near[same], fit_chance(training.x[near], same[near])
+    used = near | (training.final and one_model_serves(training.x, training.outputs, near))
+    return SummaryFit(options, training, used, chance)

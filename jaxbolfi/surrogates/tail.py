@@ -9,17 +9,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, softmax
 
 from jaxbolfi.arrays import Bools, Floats
-from jaxbolfi.gp.intervals import log_normal_density
 from jaxbolfi.sampling.cover import Cover, single_gaussian
+from jaxbolfi.surrogates.probit import averaged_probit
 
 _PRIOR_SDS = np.array([0.3, 0.2, 0.3, 0.7, 0.8])
 _SLOPE_SD, _CURVATURE_SD, _MOST_CURVED = 0.2, 0.15, 5
 _ODDS = (3, 3, 1)
 _THINNEST = 1e-3
-_MOST_NEWTON_STEPS = 30
 
 
 class _Terms(NamedTuple):
@@ -71,31 +69,7 @@ def fit_tail(x: Floats, values: Floats, below: Bools, z: Floats, sds: Floats) ->
     design = terms(x, z, sds)
     curvatures = design.shape[1] - len(_PRIOR_SDS) - dim
     prior_sds = np.r_[_PRIOR_SDS, np.full(dim, _SLOPE_SD), np.full(curvatures, _CURVATURE_SD)]
-    fits = [
-        _probit_regression(design, z, below, np.where(np.arange(len(prior_sds)) < size, prior_sds, 1e-4))
-        for size in (len(_PRIOR_SDS) - 1, len(_PRIOR_SDS), len(prior_sds))
-    ]
-    modes, covariances, log_evidences = map(np.array, zip(*fits, strict=True))
-    weights = softmax(log_evidences + np.log(_ODDS))
-    coefficients = weights @ modes
-    covariance = np.tensordot(weights, covariances, 1) + ((modes - coefficients).T * weights) @ (modes - coefficients)
+    sizes = np.array([len(_PRIOR_SDS) - 1, len(_PRIOR_SDS), len(prior_sds)])
+    priors = np.where(np.arange(len(prior_sds)) < sizes[:, None], prior_sds, 1e-4)
+    coefficients, covariance, _ = averaged_probit(design, z, below, priors, _ODDS)
     return Tail(terms, coefficients, covariance, float((design[below] @ coefficients).max(initial=0)))
-
-
-def _probit_regression(
-    design: Floats, offset: Floats, outcomes: Bools, prior_sds: Floats
-) -> tuple[Floats, Floats, float]:
-    """The coefficients' mode and covariance, and the log evidence, by Laplace's method. The log density is concave."""
-    signs, coefficients = np.where(outcomes, 1.0, -1.0), np.zeros(design.shape[1])
-    # One run that the GP calls impossible must not outweigh all the others.
-    offset = signs * np.maximum(signs * offset, -5)
-    for _ in range(_MOST_NEWTON_STEPS):
-        margins = np.minimum(signs * (offset + design @ coefficients), 30)
-        slopes = np.exp(log_normal_density(margins) - log_ndtr(margins))
-        covariance = np.linalg.inv((design.T * slopes * (slopes + margins)) @ design + np.diag(prior_sds**-2))
-        step = covariance @ ((signs * slopes) @ design - coefficients / prior_sds**2)
-        coefficients += step
-        if np.abs(step).max() < 1e-3:
-            break
-    occam = (np.linalg.slogdet(covariance)[1] - ((coefficients / prior_sds) ** 2).sum()) / 2 - np.log(prior_sds).sum()
-    return coefficients, covariance, float(log_ndtr(margins).sum() + occam)
