@@ -231,7 +231,10 @@ class Problem:
         forms = [self.observed]
         if hasattr(observed, "keys") and not isinstance(observed, Mapping):
             forms.append(_as_floats(as_arrays(dict(observed.items()))))
-        forms += [jax.tree.map(lambda a: a if (a % 1).any() else a.astype(int), form) for form in forms]
+        forms += [
+            jax.tree.map(lambda a: a if (a % 1).any() or (abs(a) > 2**53).any() else a.astype(int), form)
+            for form in forms
+        ]
         errors = []
         for form in forms:
             try:

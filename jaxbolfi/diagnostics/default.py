@@ -24,6 +24,7 @@ def diagnose(posterior: Posterior, runs: Simulations, observed: Floats, labels: 
             check_observation(around, observed, labels),
             failures.check_missing(around),
             surrogate.check_coverage(around),
+            surrogate.check_kind(around),
             surrogate.check_uncertainty(around),
             surrogate.check_drift(around),
             surrogate.check_residuals(around),

@@ -65,6 +65,16 @@ def check_coverage(around: Neighbourhood) -> Diagnostics:
     return Diagnostics(() if inside >= needed else (finding,), {"runs_inside": inside})
 
 
+def check_kind(around: Neighbourhood) -> Diagnostics:
+    if (count := around.fit.too_few_of_the_kind) is None:
+        return Diagnostics()
+    cause = (
+        f"The simulator has distinct kinds of outcome, and only {count} runs near the posterior have the "
+        "observation's. They are too few to fit, so the likelihood rests on runs of other kinds."
+    )
+    return Diagnostics((Finding("rare_outcome", cause, MORE_RUNS),), {"runs_of_the_kind": count})
+
+
 def check_residuals(around: Neighbourhood) -> Diagnostics:
     """Leave-one-out residuals near the posterior should have mean 0 and standard deviation 1."""
     residuals, labels = around.fit.residuals[around.near], around.fit.labels

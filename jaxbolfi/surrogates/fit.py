@@ -68,6 +68,8 @@ class Fit(ABC):
     regression: Regression
     power: float = 1.0
     """The likelihood is tempered to this power."""
+    too_few_of_the_kind: int | None = None
+    """How many runs have the observation's kind of outcome, if they are too few to be fitted apart."""
 
     @abstractmethod
     def score(self, x: Any, moments: Moments, xp: ModuleType = np) -> Any:

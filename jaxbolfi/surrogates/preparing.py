@@ -20,6 +20,10 @@ class Outputs(NamedTuple):
     log_factor_variance: float = 0.0
 
 
+def pilot_around(x: Floats) -> Pilot:
+    return Pilot(x, Frame.around(x).inputs(x)[0])
+
+
 def clip_outliers(summaries: Floats, near: Bools, observed: Floats) -> Floats:
     """Values vastly beyond the bulk of the `near` runs and the observation, moved to the farthest one that is not.
 
@@ -87,9 +91,7 @@ def one_model_serves(x: Floats, summaries: Floats, near: Bools) -> bool:
     count = int(near.sum())
     if not 0 < 4 * summaries.shape[1] < count < len(near):
         return False
-    local, whole = (
-        Pilot(x[rows], Frame.around(x[rows]).inputs(x[rows])[0]).residuals(summaries[rows]) for rows in (near, ...)
-    )
+    local, whole = (pilot_around(x[rows]).residuals(summaries[rows]) for rows in (near, ...))
     whitening, coefficients = decorrelation(local)
     squares = (whole @ whitening.T) ** 2 / ((local @ whitening.T) ** 2).mean(0)
     # Log variance ratios, less the optimism of a whitening that was fitted to the near runs.

@@ -152,7 +152,7 @@ class SummaryFit(Fit):
         squares = self.observed_residuals(moments)[0] ** 2
         from_means = (squares * model / (model + noise)).mean(0)
         from_noise = ((squares - 1) ** 2).mean(0) * self.regression.noise_freedom / (2 * len(self.x))
-        variance = float(from_means.sum() + from_noise.sum()) + self._factor_variance
+        variance = self._informative * (float(from_means.sum() + from_noise.sum()) + self._factor_variance)
         if self._chance is not None:
             variance += self._chance.plausible_changes(draws, np.random.default_rng(0), 64).mean(1).var()
         return variance
@@ -170,7 +170,10 @@ class SummaryFit(Fit):
 def fit_summaries(options: SummaryGP, training: Training, near: Bools) -> SummaryFit:
     """A fit to the `near` runs that have the observation's kind of outcome; the last may add the far ones."""
     training, chance = replace(training, outputs=clip_outliers(training.outputs, near, training.observed)), None
-    if not (same := observed_regime(training.x, training.outputs, training.observed, near, training.final)).all():
+    same, too_few = observed_regime(training.x, training.outputs, training.observed, near, training.final)
+    if not same.all():
         training, near, chance = training.only(same), near[same], fit_chance(training.x[near], same[near])
     used = near | (training.final and one_model_serves(training.x, training.outputs, near))
-    return SummaryFit(options, training, used, chance)
+    fit = SummaryFit(options, training, used, chance)
+    fit.too_few_of_the_kind = too_few
+    return fit
