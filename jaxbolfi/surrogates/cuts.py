@@ -89,13 +89,17 @@ def worth_trying(
             yield int(ranked[index]), float(lows[options][option, index])
 
 
+def _just_below(value: float) -> float:
+    return -with_ties(-value) - 1e-300
+
+
 def cut_above(values: Floats, low: float) -> float:
     """Midway to the next value; but a side with one value only is a point mass, and gets no more than that."""
     high = values[values > low].min(initial=np.inf)
     middle, bottom, top = (low + high) / 2, low == values.min(), high == values.max()
     if bottom == top:
         return float(middle)
-    return float(min(with_ties(low), middle) if bottom else max(-with_ties(-high), middle))
+    return float(min(with_ties(low), middle) if bottom else max(_just_below(high), middle))
 
 
 def inner_point_mass(table: Floats) -> Cut | None:
@@ -107,7 +111,7 @@ def inner_point_mass(table: Floats) -> Cut | None:
         index = counts.argmax()
         continuous = len(levels) > max(10, 0.9 * (len(table) - counts[index]))
         if continuous and counts[index] > fewest and 0 < index < len(levels) - 1:
-            return Cut(int(column), -with_ties(-levels[index]) - 1e-300, with_ties(levels[index]))
+            return Cut(int(column), _just_below(levels[index]), with_ties(levels[index]))
     return None
 
 

@@ -101,10 +101,11 @@ def test_an_observation_of_a_kind_with_a_handful_of_runs_is_not_trusted():
     assert not diagnostics.reliable and diagnostics.measures["runs_of_the_kind"] == 5
 
 
-def test_a_value_between_a_point_mass_and_the_rest_belongs_to_the_rest():
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+def test_a_value_between_a_point_mass_and_the_rest_belongs_to_the_rest(sign):
     rng = np.random.default_rng(0)
     x, counts = rng.normal(size=(300, 1)), (rng.random((300, 1)) < 0.5) * rng.poisson(20.0, (300, 1))
-    same = observed_regime(x, 1.0 * counts, np.array([2.0]), np.ones(300, bool), thorough=True).same
+    same = observed_regime(x, sign * counts, np.array([sign * 2]), np.ones(300, bool), thorough=True).same
     assert (same == (counts[:, 0] > 0)).all()
 
 
