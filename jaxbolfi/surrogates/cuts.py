@@ -129,8 +129,8 @@ def shared_end(x: Floats, table: Floats) -> Cut | None:
     residuals = pilot_around(x).residuals(ends[:, common].astype(float))
     by_chance = residuals.var(0) > 0.3 * ends[:, common].var(0)
     columns, residuals = common % table.shape[1], by_chance * residuals / (np.linalg.norm(residuals, axis=0) + 1e-100)
-    correlations = (np.abs(residuals.T @ residuals) * (columns[:, None] != columns)).max(0)
-    if correlations.max() < max(_LEAST_CORRELATION, 5 / np.sqrt(len(x))):
+    correlations = (np.abs(residuals.T @ residuals) * (columns[:, None] != columns)).max(0, initial=0)
+    if correlations.max(initial=0) < max(_LEAST_CORRELATION, 5 / np.sqrt(len(x))):
         return None
     at_top, column = divmod(int(common[correlations.argmax()]), table.shape[1])
     levels = np.unique(table[:, column])

@@ -11,6 +11,7 @@ from scipy import stats
 
 import jaxbolfi as jb
 from jaxbolfi.surrogates.chance import fit_chance
+from jaxbolfi.surrogates.cuts import shared_end
 from jaxbolfi.surrogates.regimes import observed_regime
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbolfi.findings.UnreliableResultWarning")
@@ -160,3 +161,9 @@ def test_the_chance_follows_a_curve_within_its_stated_error():
     errors, stated = chance.log_prob(x) - np.log(exact), chance.plausible_changes(x, rng, 200).std(0)
     assert np.abs(np.exp(chance.log_prob(x)) - exact).mean() < 0.04
     assert 0.5 < np.sqrt(np.mean((errors / stated) ** 2)) < 2
+
+
+def test_shared_ends_in_a_summary_that_is_the_sum_of_others_are_ignored():
+    rng = np.random.default_rng(0)
+    x, part, total = rng.normal(size=(200, 1)), rng.normal(size=200), np.clip(rng.normal(size=200), -0.5, 0.5)
+    assert shared_end(x, np.column_stack([part, total - part, total])) is None
