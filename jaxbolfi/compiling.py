@@ -17,5 +17,7 @@ def kernel(function: Callable[..., Any], effort: int | None = None) -> Any:
     A low `effort`, 0 or 1, suits one that does little, or does most of it in library calls. Its sums may be
     taken in order, not pairwise, so it must have no long sum in float32.
     """
-    lean = {"xla_backend_optimization_level": effort, "xla_disable_hlo_passes": _SPLITTING_PASSES}
-    return jax.jit(function, compiler_options=_OPTIONS | ({} if effort is None else lean) or None)
+    options: dict[str, Any] = dict(_OPTIONS)
+    if effort is not None:
+        options |= {"xla_backend_optimization_level": effort, "xla_disable_hlo_passes": _SPLITTING_PASSES}
+    return jax.jit(function, compiler_options=options or None)

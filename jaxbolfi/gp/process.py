@@ -63,7 +63,8 @@ def _terms(logs: jax.Array, unit: kernels.Kernel, data: Data) -> _Terms:
     """
     dim = data.x.shape[1]
     powers = np.where(np.arange(len(logs)) < dim, -1.0, 2.0)
-    inverse_scales, own, shared, variance, noise = jnp.split(jnp.exp(powers * logs), [dim, *len(logs) + np.r_[-3:0]])
+    ends = [dim, len(logs) - 3, len(logs) - 2, len(logs) - 1]
+    inverse_scales, own, shared, variance, noise = jnp.split(jnp.exp(powers * logs), ends)
     trend_variances = jnp.append(own + shared, _CONSTANT_SD**2)
     return _Terms(Covariance(unit, inverse_scales, variance), trend_variances, noise * data.noise_shape + _NOISE_FLOOR)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from jaxbolfi.arrays import Bools, Floats, special_functions
-from jaxbolfi.gp.pilot import spread_subset
+from jaxbolfi.gp.pilot import spread_subset, squared_distances
 from jaxbolfi.gp.regression import Frame
 from jaxbolfi.surrogates.probit import averaged_probit
 
@@ -24,7 +24,7 @@ class _Terms(NamedTuple):
 
     def __call__(self, x: Any, xp: ModuleType = np) -> Any:
         inputs = self.frame.inputs(x, xp)[0]
-        squares = (inputs**2).sum(1)[:, None] + (self.centres**2).sum(1) - 2 * inputs @ self.centres.T
+        squares = squared_distances(inputs, self.centres, xp)
         bumps = [xp.exp(-squares / (2 * x.shape[1] * width**2)) for width in _WIDTHS]
         return xp.concatenate([xp.ones((len(x), 1)), inputs, *bumps], 1)
 

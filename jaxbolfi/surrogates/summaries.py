@@ -47,11 +47,13 @@ class SummaryFit(Fit):
     For a coarse summary, such as a small count, the normal density gives way to the probability of its cell.
     """
 
-    def __init__(self, options: SummaryGP, training: Training, used: Bools, chance: Chance | None = None) -> None:
+    def __init__(
+        self, options: SummaryGP, training: Training, used: Bools, chance: Chance | None, too_few: int | None
+    ) -> None:
         """If `training` has only the runs with the observation's kind of outcome, `chance` is that kind's."""
-        self._chance = chance
-        self.x, self.used, self._all_labels = training.x[used], training.usable.copy(), training.labels
-        self.used[training.usable] = used
+        self._chance, self.too_few_of_the_kind = chance, too_few
+        fitted = training.only(used)
+        self.x, self.used, self._all_labels = fitted.x, fitted.usable, training.labels
         (count, dim), frame = self.x.shape, Frame.around(self.x)
         inputs, trend = frame.inputs(self.x)
         outputs, cells, width = self._prepare(training, used, Pilot(self.x, inputs), frame)
@@ -174,6 +176,4 @@ def fit_summaries(options: SummaryGP, training: Training, near: Bools) -> Summar
     if not same.all():
         training, near, chance = training.only(same), near[same], fit_chance(training.x[near], same[near])
     used = near | (training.final and one_model_serves(training.x, training.outputs, near))
-    fit = SummaryFit(options, training, used, chance)
-    fit.too_few_of_the_kind = too_few
-    return fit
+    return SummaryFit(options, training, used, chance, too_few)
