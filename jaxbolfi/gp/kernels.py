@@ -9,13 +9,14 @@ from tinygp import kernels
 
 
 class EuclideanDistance(kernels.Distance):
-    """|a - b| through dot products, which `vmap` turns into one matrix product.
+    """|a - b| through dot products, for two points or between all the rows of two matrices.
 
     tinygp's Matérn kernels default to the L1 distance, which is not positive definite in two dimensions or more.
     """
 
     def squared_distance(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
-        return X1 @ X1 + X2 @ X2 - 2 * (X1 @ X2)
+        first, second = (X1 * X1).sum(-1, keepdims=X2.ndim > 1), (X2 * X2).sum(-1)
+        return first + second - 2 * (X1 @ X2.T)
 
     def distance(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.maximum(self.squared_distance(X1, X2), 1e-30))
@@ -36,8 +37,9 @@ class _Named(kernels.Kernel):
     def evaluate(self, X1: jax.Array, X2: jax.Array) -> jax.Array:
         return _FAMILIES[self.name](scale=1.0, distance=EuclideanDistance()).evaluate(X1, X2)
 
-    def evaluate_diag(self, X: jax.Array) -> jax.Array:
-        return jnp.ones((), X.dtype)
+    def __call__(self, X1: jax.Array, X2: jax.Array | None = None) -> jax.Array:
+        """Whole matrices at once, which is several times quicker to trace than tinygp's `vmap` over pairs."""
+        return jnp.ones(len(X1), X1.dtype) if X2 is None else self.evaluate(X1, X2)
 
 
 def unit_kernel(kernel: str | kernels.Kernel) -> kernels.Kernel:

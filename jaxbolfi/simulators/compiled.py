@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbolfi.arrays import Floats, fetch
+from jaxbolfi.compiling import light_program
 from jaxbolfi.outputs import as_arrays, flatten
 from jaxbolfi.simulators.seeds import run_seeds
 from jaxbolfi.simulators.tracing import Traced, check_key_is_used, trace
@@ -18,6 +19,7 @@ from jaxbolfi.simulators.tracing import Traced, check_key_is_used, trace
 _CPU_WIDTHS = ((8, 2**12), (1024, 2**18), (2**14, 2**20))
 _ACCELERATOR_WIDTHS = ((256, 2**20), (2**14, 2**24), (2**20, 2**27))
 _BLOCK = 2**16  # Runs launched before the host waits for any.
+_LIGHT_WORK = 2**18  # Elements in a run. So few take less time than recording the run does, however they are compiled.
 
 
 class CompiledSimulator:
@@ -54,8 +56,9 @@ class CompiledSimulator:
 
     def outputs(self, seeds: np.ndarray, theta: Mapping[str, Floats]) -> list[Any]:
         """The output of each of up to `width` runs."""
+        program = _program(self.traced, self.width > 1, _jit_for(self.traced))
         with jax.enable_x64(self.float64):
-            chunk = _program(self.traced, self.width > 1)(*next(self._chunks(seeds, theta, self.width)))
+            chunk = program(*next(self._chunks(seeds, theta, self.width)))
         leaves, structure = jax.tree.flatten(fetch(chunk))
         return [jax.tree.unflatten(structure, [leaf[row, ...] for leaf in leaves]) for row in range(len(seeds))]
 
@@ -65,7 +68,8 @@ class CompiledSimulator:
         """Fill `out` with the flat summaries of one point a row, each the mean of `averaged` runs."""
         narrow, middle, wide = self._widths
         width = wide if len(out) >= 4 * wide else middle if 8 * len(out) >= middle else narrow
-        program = _program(_Summarised(self.traced, summary), width > 1)
+        # Bulk runs repay full optimisation, however light each is.
+        program = _program(_Summarised(self.traced, summary), width > 1, jax.jit)
         block = width * min(64, max(1, _BLOCK // width))
 
         def launch(start: int) -> list[list[jax.Array]]:
@@ -115,25 +119,31 @@ class _Summarised(NamedTuple):
         return jnp.where(finite, summaries, jnp.nan)
 
 
+def _jit_for(traced: Traced) -> Callable[..., Any]:
+    return light_program if traced.work <= _LIGHT_WORK else jax.jit
+
+
 @lru_cache(maxsize=64)
-def _program(run: Callable[..., Any], vectorised: bool) -> Callable[..., Any]:
+def _program(run: Callable[..., Any], vectorised: bool, jit: Callable[..., Any]) -> Callable[..., Any]:
     def single(*chunk: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf[None], run(*jax.tree.map(lambda leaf: leaf[0], chunk)))
 
     if not vectorised:
-        return jax.jit(single)
+        return jit(single)
     batched = jax.vmap(lambda seed, theta: run(seed, theta))
     if jax.local_device_count() > 1:
         mesh, rows = jax.sharding.Mesh(jax.local_devices(), "runs"), jax.sharding.PartitionSpec("runs")
         batched = jax.shard_map(batched, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
-    return jax.jit(batched)
+    return jit(batched)
 
 
 @lru_cache(maxsize=64)
 def on_host(traced: Traced, float64: bool, vectorised: bool = False) -> Callable[..., Any]:
     """A traced summary or discrepancy as a function of NumPy arrays; `vectorised` over its first argument."""
-    function = jax.vmap(lambda rows, other: traced(rows, other), (0, None)) if vectorised else traced
-    compiled = jax.jit(lambda *arguments: function(*arguments))
+    if vectorised:
+        compiled = _jit_for(traced)(jax.vmap(lambda rows, other: traced(rows, other), (0, None)))
+    else:
+        compiled = jax.jit(lambda *arguments: traced(*arguments))
 
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(float64):

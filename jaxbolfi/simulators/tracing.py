@@ -47,8 +47,12 @@ class Traced:
     @property
     def largest_array(self) -> int:
         """The most elements in any array that it makes."""
-        sizes = (getattr(v.aval, "shape", ()) for eqn in _equations(self.jaxpr.jaxpr) for v in eqn.outvars)
-        return max(map(math.prod, sizes), default=1) or 1
+        return max((size for eqn in _equations(self.jaxpr.jaxpr) for size in _sizes(eqn)), default=1) or 1
+
+    @cached_property
+    def work(self) -> float:
+        """About how many elements one call computes; inf if a loop's length is not known."""
+        return _work(self.jaxpr)
 
     @cached_property
     def calls_back(self) -> bool:
@@ -114,6 +118,22 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
         yield eqn
         for inner in _inner(eqn):
             yield from _equations(inner)
+
+
+def _sizes(eqn: Any) -> list[int]:
+    return [math.prod(getattr(variable.aval, "shape", ())) for variable in eqn.outvars]
+
+
+def _work(jaxpr: Any, in_sampler: bool = False) -> float:
+    """The loops of samplers such as `jax.random.poisson` end after a few turns, so they count once."""
+    total = 0.0
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name == "while" and not in_sampler:
+            return math.inf
+        sampler = in_sampler or str(eqn.params.get("name")).lstrip("_") in vars(jax.random)
+        turns = max(eqn.params["length"], 1) if eqn.primitive.name == "scan" else 1
+        total += sum(_sizes(eqn)) + turns * sum(_work(inner, sampler) for inner in _inner(eqn))
+    return total
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbolfi as jb
+from jaxbolfi.simulators.compiled import _jit_for
 from jaxbolfi.simulators.seeds import run_seeds
 
 
@@ -235,6 +236,32 @@ def test_a_study_compiles_its_simulator_once_and_an_equal_problem_not_at_all():
     finally:
         jax.monitoring.unregister_event_duration_listener(count)
     np.testing.assert_allclose(other.summaries, first[0].summaries + 1, atol=1e-5)
+
+
+def steps(count):
+    return lambda key, theta: jax.lax.fori_loop(0, count, lambda _, x: jnp.sin(x), four(key, theta))
+
+
+@pytest.mark.parametrize(
+    "simulator, heavy",
+    [
+        (steps(100), False),
+        (lambda key, theta: jax.random.poisson(key, jnp.exp(theta["mu"]), (4,)), False),
+        (steps(10**6), True),
+        (jax.jit(lambda key, theta: jax.jit(steps(10**6))(key, theta)), True),
+        (lambda key, theta: jax.lax.while_loop(lambda x: x[0] < 9, lambda x: x + 1, four(key, theta)), True),
+        (lambda key, theta: theta["mu"] + jax.random.normal(key, (10**6, 4)).mean(0), True),
+    ],
+)
+def test_only_a_simulator_that_may_do_much_is_fully_optimised(simulator, heavy):
+    assert (_jit_for(state(simulator).compiled.traced) is jax.jit) == heavy
+
+
+def test_a_light_simulator_keeps_the_precision_of_long_sums():
+    values = np.full(50_000, 0.1, np.float32)
+    compiled = state(lambda key, theta: (theta["mu"] * values).sum(), 0.0).compiled
+    assert _jit_for(compiled.traced) is not jax.jit
+    assert compiled(0, {"mu": 1.0}) == pytest.approx(5000, rel=1e-5)  # Summed in order, it is off by 5e-4.
 
 
 def test_bulk_runs_follow_the_simulators_law_whatever_the_chunks():
