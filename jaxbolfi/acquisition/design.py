@@ -13,10 +13,15 @@ def space_filling(draws: Floats, count: int) -> Floats:
     any prior, and its first points do not depend on `count`.
     """
     ranks = draws.argsort(0).argsort(0) / len(draws)
-    distances = np.sqrt(squared_distances(ranks, ranks))
-    attraction, repulsion, chosen = distances.mean(1), np.zeros(len(draws)), []
+
+    def distances(points: Floats) -> Floats:
+        return np.sqrt(squared_distances(points, ranks))
+
+    # In small blocks, since fresh memory for the whole matrix costs more than the arithmetic.
+    attraction = np.concatenate([distances(ranks[row : row + 16]).mean(1) for row in range(0, len(ranks), 16)])
+    repulsion, chosen = np.zeros(len(draws)), []
     for size in range(1, count + 1):
         chosen.append(int(np.argmax(repulsion / size - attraction)))
-        repulsion += distances[chosen[-1]]
+        repulsion += distances(ranks[chosen[-1:]])[0]
         repulsion[chosen[-1]] = -np.inf
     return draws[chosen]

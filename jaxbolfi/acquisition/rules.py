@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dger
 from scipy.special import ndtr, owens_t
 
 from jaxbolfi.arrays import Floats
@@ -42,7 +43,8 @@ class Candidates(NamedTuple):
         column = self.covariance[index]
         # Rounding can leave the variance below what its own row implies, and the update would then blow up.
         variance = max(self.variance[index], (column**2 / (self.variance + self.noise)).max())
-        covariance = self.covariance - np.outer(column / (self.noise[index] + variance), column)
+        # C - c·cᵀ / (noise + variance), in one pass.
+        covariance = dger(-1 / (self.noise[index] + variance), column, column, a=self.covariance.T).T
         return self._replace(covariance=covariance, runs=self.runs + 1)
 
 

@@ -34,12 +34,14 @@ def minimise(
 
     A point where the objective is NaN is never the best; if all are such, the value returned is inf.
     """
-    rprop = optax.rprop(0.3, eta_minus=0.5, eta_plus=1.3, max_step_size=1.0)
+    rprop = optax.scale_by_rprop(0.3, eta_minus=0.5, eta_plus=1.3, max_step_size=1.0)
 
     def step(now: _Search) -> _Search:
         value, gradient = jax.value_and_grad(objective)(now.point)
-        update, memory = rprop.update(jnp.nan_to_num(gradient), now.memory)
-        point = jnp.where(jnp.isfinite(value), jnp.clip(now.point + update, *bounds), (now.point + now.best) / 2)
+        # The update that optax 0.2 returns is a step out of date (its pull request 1725). The state has the right one.
+        memory: Any = rprop.update(jnp.nan_to_num(gradient), now.memory)[1]
+        downhill = jnp.clip(now.point - memory.prev_updates, *bounds)
+        point = jnp.where(jnp.isfinite(value), downhill, (now.point + now.best) / 2)
         last_step = jnp.where(now.least - value > tolerance, jnp.minimum(now.steps + _PATIENCE, steps), now.last_step)
         best = jnp.where(value < now.least, now.point, now.best)
         return _Search(point, memory, best, jnp.fmin(value, now.least), now.steps + 1, last_step)

@@ -104,7 +104,7 @@ class DiscrepancyFit(Fit):
             rows=rows,
             inducing=None if rows <= options.exact_runs else min(64 + 32 * dim, 256),
             width=1,
-            steps=((25, 8) if options.penalty else (300, 50)) if training.final else (10 if refit else 0,),
+            steps=((20, 7) if options.penalty else (300, 50)) if training.final else (8 if refit else 0,),
             tolerance=0.02 if options.penalty else -np.inf,
             penalty=options.penalty,
             vary_noise=options.varying_noise,

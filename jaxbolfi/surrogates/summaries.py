@@ -61,9 +61,9 @@ class SummaryFit(Fit):
         self._factor_variance = outputs.log_factor_variance
 
         rows = padded_size(count, training.budget)
-        passes: tuple[int, ...] = (30, 15) if training.final else (15,)
+        passes: tuple[int, ...] = (24, 12) if training.final else (12,)
         if cells is not None:
-            passes = (20, 8, 8, 8, 8) if training.final else (10, 5)
+            passes = (16, 7, 7, 7, 7) if training.final else (8, 4)
         settings = Settings(unit_kernel(options.kernel), rows, min(16 + 16 * dim, 96), width, passes)
         starts = default_starts(self.targets, outputs.guess.variances, dim)[:, None]
         intervals = None if cells is None else Intervals(cells.low[:-1], cells.high[:-1])

@@ -10,6 +10,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Ma
 from jaxbolfi.arrays import numerics, pad, padded_size
 from jaxbolfi.gp.kernels import unit_kernel
 from jaxbolfi.gp.noise import fit_noise
+from jaxbolfi.gp.optimise import minimise
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.gp.process import Data, condition, maximise_likelihood
 
@@ -146,3 +147,11 @@ def test_the_pilot_leaves_the_noise_of_a_curve_as_its_residual():
 @given(st.integers(1, 100_000), st.none() | st.integers(1, 100_000))
 def test_padding_always_has_room(rows, most):
     assert rows <= padded_size(rows, most) <= max(2 * rows, 1024)
+
+
+@pytest.mark.parametrize("evaluations, expected", [(1, 0.0), (2, 0.3), (3, 0.69), (5, 0.69), (6, 0.9435)])
+def test_the_search_takes_the_steps_of_rprop(evaluations, expected):
+    # Steps of 0.3, 0.39 and 0.507 overshoot to 1.197; it then waits once, and comes back by half the last step.
+    with numerics():
+        best, _ = minimise(lambda x: ((x - 0.9) ** 2).sum(), jnp.zeros(1), (-5, 5), jnp.array(evaluations), -np.inf)
+    assert best[0] == pytest.approx(expected)

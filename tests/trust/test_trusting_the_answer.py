@@ -23,7 +23,7 @@ PRIOR = Prior({"a": dist.Uniform(-2, 4), "b": dist.Uniform(0, 1)})
 BOTH = pytest.mark.parametrize("discrepancy", [None, lambda s, o: np.hypot(s["u"] - o["u"], s["v"] - o["v"])])
 
 
-def infer(means, observed, discrepancy=None, budget=200, **options):
+def infer(means, observed, discrepancy=None, budget=200, seed=0, **options):
     """Two summaries with noise of sd 0.2 about `means(rng, a, b)`."""
 
     def simulator(rng, theta):
@@ -31,7 +31,7 @@ def infer(means, observed, discrepancy=None, budget=200, **options):
 
     observed = dict(zip("uv", observed, strict=True))
     problem = jb.Problem(PRIOR, jb.HostSimulator(simulator), observed, discrepancy=discrepancy)
-    return jb.infer(problem, budget=budget, seed=0, **options)
+    return jb.infer(problem, budget=budget, seed=seed, **options)
 
 
 def found(result):
@@ -74,10 +74,15 @@ def test_too_few_runs_give_a_wide_posterior_and_advice(discrepancy):
 @BOTH
 def test_two_modes_get_their_weights_and_an_idle_parameter_its_prior(discrepancy):
     # The slope is about -1 at the left mode and 2 at the right one, which is therefore half as wide.
-    result = infer(lambda rng, a, b: [np.hypot(1.5 * a, 0.2) + 0.5 * a, 0], [1.5, 0], discrepancy)
-    assert np.mean(result.samples["a"] < 0) == pytest.approx(2 / 3, abs=0.12)
-    assert np.mean(np.abs(result.samples["a"] + 0.3) < 0.3) < 0.03
-    assert stats.kstest(result.samples["b"], "uniform").statistic < 0.1
+    def means(rng, a, b):
+        return [np.hypot(1.5 * a, 0.2) + 0.5 * a, 0]
+
+    # One study's weights have an error of 0.08 with a discrepancy and 0.03 without. Either mean has one of 0.025.
+    studies = [infer(means, [1.5, 0], discrepancy, seed=seed).samples for seed in range(12 if discrepancy else 2)]
+    a, b = (np.concatenate([samples[name] for samples in studies]) for name in "ab")
+    assert np.mean(a < 0) == pytest.approx(2 / 3, abs=0.08)
+    assert np.mean(np.abs(a + 0.3) < 0.3) < 0.03
+    assert stats.kstest(b, "uniform").statistic < 0.1
 
 
 def test_a_posterior_against_a_bound_has_no_pile_up_or_gap():
