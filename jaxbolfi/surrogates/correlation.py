@@ -83,12 +83,25 @@ def fit_shears(residuals: Floats, trend: Floats) -> list[Shear]:
     return shears
 
 
+def shear_gains(residuals: Floats, trend: Floats) -> Floats:
+    """For each column, the normal log likelihood that its shears add."""
+    columns, gains = list(residuals.T), np.zeros(residuals.shape[1])
+    for shear in fit_shears(residuals, trend):
+        gains[shear.target] += shear.apply(columns, trend).sum()
+    return gains - 0.5 * len(residuals) * np.log(np.var(columns, axis=1) / residuals.var(0))
+
+
 def _fisher_scoring(target: Floats, source: Floats, design: Floats) -> Floats:
+    """For a sheared column that is Student t, so that a few runs with misjudged noise cannot flatten the slope.
+
+    It has 5 degrees of freedom, and the scale at which its weights leave the fit to normal noise unbiased.
+    """
     coefficients = np.zeros(design.shape[1])
     for _ in range(30):
         angle = np.clip(design @ coefficients, -3, 3)
         cosh, sinh = np.cosh(angle), np.sinh(angle)
-        gradient = (target * cosh - source * sinh) * (target * sinh - source * cosh) - sinh / cosh
+        sheared = target * cosh - source * sinh
+        gradient = 6 * sheared / (3.67 + sheared**2) * (target * sinh - source * cosh) - sinh / cosh
         information = (design.T * (1 + (sinh / cosh) ** 2)) @ design + np.eye(len(coefficients))
-        coefficients -= np.clip(0.5 * np.linalg.solve(information, gradient @ design), -0.3, 0.3)
+        coefficients -= np.clip(0.7 * np.linalg.solve(information, gradient @ design), -0.3, 0.3)
     return coefficients

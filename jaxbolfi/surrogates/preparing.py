@@ -7,7 +7,7 @@ import numpy as np
 from jaxbolfi.arrays import Bools, Floats
 from jaxbolfi.gp.pilot import Pilot, PilotFit
 from jaxbolfi.gp.regression import Frame
-from jaxbolfi.surrogates.correlation import decorrelation
+from jaxbolfi.surrogates.correlation import decorrelation, shear_gains
 
 
 class Outputs(NamedTuple):
@@ -65,7 +65,7 @@ def independent_columns(table: Floats) -> tuple[Bools, Floats]:
     return kept, departures
 
 
-def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit, coarse: Bools) -> Outputs:
+def decorrelate(pilot: Pilot, trend: Floats, table: Floats, guess: PilotFit, coarse: Bools) -> Outputs:
     """Subtract from each column its regression on earlier ones, where one fixed coefficient serves everywhere.
 
     A GP's error must be small beside the noise in every direction, which separate GPs of strongly correlated
@@ -80,7 +80,9 @@ def decorrelate(pilot: Pilot, table: Floats, guess: PilotFit, coarse: Bools) -> 
     sizes = np.exp(0.5 * np.log(guess.variances).mean(0))
     mixed = table @ (matrix * sizes[:, None] / sizes).T
     refit = pilot.fit(mixed[:-1])
-    better = (gains > 5) & (refit.scores - guess.scores > 0.8 * gains)
+    # Where a correlation varies, a fixed coefficient would also ruin the shear that the noise law has for it.
+    attainable = np.maximum(gains, shear_gains(standard, trend))
+    better = (gains > 5) & (refit.scores - guess.scores > 0.8 * attainable)
     chosen = PilotFit(*(np.where(better, new, old) for new, old in zip(refit, guess, strict=True)))
     return Outputs(np.where(better, mixed, table), chosen, better * coefficients)
 

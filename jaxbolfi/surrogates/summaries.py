@@ -100,15 +100,15 @@ class SummaryFit(Fit):
         coarse = np.mean((high - low)[:-1] > np.sqrt(guess.variances), axis=0) > 0.1
 
         width, directions = len(training.labels), min(MOST_OUTPUTS, 2 * dim + 6)
-        spare = table.shape[1] > directions
-        plain = spare and not coarse.any() and has_plain_noise(guess, frame.inputs(self.x)[1])
+        spare, trend = table.shape[1] > directions, frame.inputs(self.x)[1]
+        plain = spare and not coarse.any() and has_plain_noise(guess, trend)
         if plain or table.shape[1] > MOST_OUTPUTS:
             distant = self._transformed(training.outputs[~used][:, self._kept])
             outputs = reduce(pilot, frame, table, guess.residuals, distant, directions - 1, plain)
             self.labels = tuple(f"direction {index + 1}" for index in range(outputs.table.shape[1]))
             width, coarse = directions, np.zeros_like(coarse)
         else:
-            outputs, width = decorrelate(pilot, table, guess, coarse), min(width, MOST_OUTPUTS)
+            outputs, width = decorrelate(pilot, trend, table, guess, coarse), min(width, MOST_OUTPUTS)
 
         slopes = [one.log_slope(value) for one, value in zip(self.transforms, cells.spread[-1], strict=True)]
         by_density = ~(coarse & (high[-1] > low[-1]))

@@ -8,9 +8,9 @@ from jaxbolfi.gp.intervals import Intervals
 from jaxbolfi.gp.pilot import Pilot
 from jaxbolfi.sampling.cover import Cover
 from jaxbolfi.surrogates.cells import find_cells
-from jaxbolfi.surrogates.correlation import decorrelation
+from jaxbolfi.surrogates.correlation import decorrelation, fit_shears
 from jaxbolfi.surrogates.law import fit_law
-from jaxbolfi.surrogates.preparing import independent_columns
+from jaxbolfi.surrogates.preparing import decorrelate, independent_columns
 from jaxbolfi.surrogates.region import Region, with_overlooked_runs
 from jaxbolfi.surrogates.transforms import choose_transforms, summary_candidates
 
@@ -81,6 +81,34 @@ def test_a_correlation_that_varies_with_a_parameter_is_learnt():
     residuals[:, 2] = rho * residuals[:, 0] + np.sqrt(1 - rho**2) * residuals[:, 2]
     law = fit_law(residuals, trend, np.ones(3), np.zeros(3), 1024, 0, final=False)
     assert np.std(law.log_prob(residuals, trend) - exact) < 0.2
+
+
+def correlated_pair(rng, angle):
+    first, second = rng.normal(size=(2, len(angle)))
+    return np.column_stack([first, np.tanh(angle) * first + second / np.cosh(angle)])
+
+
+@pytest.mark.parametrize("slope", [0.0, 1.0])
+def test_only_a_constant_correlation_is_subtracted(slope):
+    # The correlation is negative in nine runs of ten, so one fixed coefficient would gain much in either case.
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 1))
+    table = np.vstack([correlated_pair(rng, slope * x[:, 0] - 1.3), [0.0, 0.0]])
+    pilot, trend = Pilot(x, x), np.column_stack([x, np.ones(1000)])
+    outputs = decorrelate(pilot, trend, table, pilot.fit(table[:-1]), np.zeros(2, bool)).table
+    if slope:
+        np.testing.assert_array_equal(outputs, table)
+    else:
+        assert abs(np.corrcoef(outputs.T)[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize("strays", [0, 80])
+def test_a_few_stray_runs_do_not_flatten_a_varying_correlation(strays):
+    rng = np.random.default_rng(0)
+    trend = np.column_stack([rng.normal(size=4000), np.ones(4000)])
+    residuals = correlated_pair(rng, trend @ [1.0, -1.0])
+    residuals[:strays] = 1.5 * rng.normal(size=(strays, 2))
+    np.testing.assert_allclose(fit_shears(residuals, trend)[0].coefficients, [1, -1], atol=0.06 + strays / 2000)
 
 
 def test_a_run_close_to_the_observation_reopens_a_lost_mode():
