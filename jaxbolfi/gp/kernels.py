@@ -38,7 +38,7 @@ class _Named(kernels.Kernel):
         return _FAMILIES[self.name](scale=1.0, distance=EuclideanDistance()).evaluate(X1, X2)
 
     def __call__(self, X1: jax.Array, X2: jax.Array | None = None) -> jax.Array:
-        """Whole matrices at once, which is several times quicker to trace than tinygp's `vmap` over pairs."""
+        """Whole matrices at once, which is quicker to trace than tinygp's `vmap` over pairs."""
         return jnp.ones(len(X1), X1.dtype) if X2 is None else self.evaluate(X1, X2)
 
 

@@ -79,10 +79,10 @@ def test_two_modes_get_their_weights_and_an_idle_parameter_its_prior(discrepancy
 
     # One study's weights have an error of 0.08 with a discrepancy and 0.03 without. Either mean has one of 0.025.
     studies = [infer(means, [1.5, 0], discrepancy, seed=seed).samples for seed in range(12 if discrepancy else 2)]
-    a, b = (np.concatenate([samples[name] for samples in studies]) for name in "ab")
-    assert np.mean(a < 0) == pytest.approx(2 / 3, abs=0.08)
-    assert np.mean(np.abs(a + 0.3) < 0.3) < 0.03
-    assert stats.kstest(b, "uniform").statistic < 0.1
+    assert np.mean([samples["a"] < 0 for samples in studies]) == pytest.approx(2 / 3, abs=0.08)
+    for samples in studies:
+        assert np.mean(np.abs(samples["a"] + 0.3) < 0.3) < 0.03
+        assert stats.kstest(samples["b"], "uniform").statistic < 0.1
 
 
 def test_a_posterior_against_a_bound_has_no_pile_up_or_gap():
